@@ -1,0 +1,41 @@
+"""All that the Array API can't say. The only package that names an array library."""
+
+from functools import cache
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpca._backend.base import Backend, Rates, to_numpy
+from xpca._backend.cpu import CPU
+from xpca._backend.sparse import is_sparse
+from xpca._types import Array
+
+__all__ = ["CPU", "Backend", "Rates", "backend_named", "backend_of", "is_sparse", "to_numpy"]
+
+
+def backend_of(array: Array) -> Backend:
+    """The library and device that hold `array`."""
+    if isinstance(array, np.ndarray | np.generic):
+        return CPU
+    if is_sparse(array):
+        return backend_of(array.data)
+    if compat.is_cupy_array(array):
+        return backend_named(f"cuda:{array.device.id}")
+    return _portable(compat.array_namespace(array), compat.device(array))
+
+
+def backend_named(device: str) -> Backend:
+    """The backend for "cpu", "cuda" or "cuda:N"."""
+    if device == "cpu":
+        return CPU
+    from xpca._backend.cuda import cuda_backend
+
+    return cuda_backend(device)
+
+
+@cache
+def _portable(xp: Any, device: Any) -> Backend:
+    if "float64" in xp.__array_namespace_info__().dtypes(device=device):
+        return Backend(xp, device)
+    return Backend(xp, device, exact=CPU)

@@ -1,0 +1,192 @@
+"""A library and a device, with portable forms of the few operations worth specialising."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpca._backend.memory import free_host_bytes
+from xpca._backend.sparse import is_sparse
+from xpca._types import BYTES, STORED_AS, Array, Float, Products
+
+# Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
+_SLAB_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Nominal speeds for the planner, which reads no clock. Only their ratios decide a route."""
+
+    flops: dict[Products, float]
+    """Matrix-product operations per second."""
+    bandwidth: float
+    """Bytes per second read from the memory that holds the blocks."""
+    eigh_seconds: float
+    """Time for all float64 eigenpairs of a matrix, over its size cubed."""
+    call_seconds: float
+    """Fixed time of one array operation."""
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """`array` on the host. From a GPU, this waits for the work that produces it."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array)
+    if compat.is_cupy_array(array):
+        return array.get()
+    if compat.is_torch_array(array):
+        # NumPy has no bfloat16.
+        narrow = array.is_floating_point() and array.element_size() < 4
+        return (array.float() if narrow else array).numpy(force=True)
+    if compat.is_jax_array(array):
+        return np.asarray(array)
+    return np.from_dlpack(array, device="cpu")
+
+
+class Backend:
+    """Any Array API namespace on one device. Subclasses override for speed alone."""
+
+    threads = 1
+    """How many blocks are worth working on at once."""
+    is_host = False
+    """Whether looking at a value is free. On an accelerator it stalls the queue."""
+    tile_bytes = 32 << 20
+    """Size of a shifted copy. These libraries spread one operation over cores themselves."""
+    rates = Rates({"bfloat16": 2e11, "float32": 4e11, "float64": 2e11}, 2e10, 1e-10, 1e-5)
+
+    def __init__(self, xp: Any, device: Any, exact: Backend | None = None) -> None:
+        self.xp = xp
+        self.device = device
+        self.exact = exact or self
+        """Where float64 sums and solves run: the host, if this device has no float64."""
+
+    @property
+    def name(self) -> str:
+        return str(self.device)
+
+    def holding(self, dtype: Products) -> Backend:
+        """This backend if it has `dtype`, else the host."""
+        return self.exact if dtype == "float64" else self
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context in which all work on this backend's arrays runs."""
+        return nullcontext()
+
+    def between_passes(self, seconds: float) -> AbstractContextManager[Any]:
+        """The context for a solver's own algebra, of about `seconds` a step."""
+        return nullcontext()
+
+    def free_bytes(self) -> int:
+        return free_host_bytes()
+
+    def owns(self, array: Array) -> bool:
+        return (
+            not isinstance(array, np.ndarray | np.generic)
+            and compat.array_namespace(array) is self.xp
+            and compat.device(array) == self.device
+        )
+
+    def asarray(self, array: Array, dtype: Float | None = None) -> Array:
+        """`array`, of any library, on this device. Copies only where it has to."""
+        if not self.owns(array):
+            # PyTorch takes neither read-only nor reversed arrays.
+            host = np.require(to_numpy(array), dtype, ["C", "W"])
+            return self.xp.asarray(host, device=self.device)
+        if dtype is None:
+            return array
+        return self.xp.astype(array, getattr(self.xp, dtype), copy=False)
+
+    def ones(self, size: int, dtype: Float) -> Array:
+        return self.xp.ones(size, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def tile_rows(self, values: Array, products: Products, fewest: int = 1) -> int:
+        return max(fewest, self.tile_bytes // (values.shape[1] * BYTES[products]))
+
+    def tiles(
+        self, values: Array, shift: Array | None, dtype: Float, rows: int
+    ) -> Iterator[tuple[slice, Array]]:
+        """Dense runs of `rows` rows of `values - shift`. Each is valid until the next is made.
+
+        `shift` is a row, or a column with an entry for each row. The subtraction is in its type.
+        """
+        for start in range(0, values.shape[0], rows):
+            span = slice(start, min(start + rows, values.shape[0]))
+            tile = values[span, :]
+            tile = tile.toarray() if is_sparse(tile) else tile
+            if shift is not None:
+                wide = shift.dtype == getattr(self.xp, "float64", None)
+                tile = self.asarray(tile, "float64" if wide else "float32")
+                tile = tile - (shift if shift.ndim == 1 else shift[span, :])
+            yield span, self.asarray(tile, dtype)
+
+    def scale_rows(self, tile: Array, factors: Array) -> Array:
+        """`tile` with each row multiplied by its factor. May overwrite a shifted tile."""
+        return tile * factors[:, None]
+
+    def column_sums(self, matrix: Array) -> Array:
+        # A product, because reductions along the first axis are slow on CPUs and GPUs alike.
+        return self.xp.ones(matrix.shape[0], dtype=matrix.dtype, device=self.device) @ matrix
+
+    def column_squares(self, matrix: Array) -> Array:
+        return self.column_sums(matrix * matrix)
+
+    def matmul(self, left: Array, right: Array, products: Products) -> Array:
+        """`left @ right`. Without tensor cores, "bfloat16" only rounds as they would."""
+        if products == "bfloat16":
+            left, right = _round_to_bfloat16(left), _round_to_bfloat16(right)
+        return left @ right
+
+    def times(self, tile: Array, thin: Array, products: Products) -> Array:
+        """`tile @ thin`, for a `thin` of few columns."""
+        return self.matmul(tile, thin, products)
+
+    def transposed_times(self, tile: Array, other: Array, products: Products) -> Array:
+        """`tile.T @ other`."""
+        slabs = tile.shape[0] // _SLAB_ROWS
+        if slabs < 2 or STORED_AS[products] == "float64":
+            return self.matmul(tile.mT, other, products)
+        whole = slabs * _SLAB_ROWS
+        left, right = (self.xp.reshape(m[:whole, :], (slabs, _SLAB_ROWS, -1)) for m in (tile, other))
+        total = self.xp.sum(self.matmul(left.mT, right, products), axis=0)
+        if whole < tile.shape[0]:
+            total = total + self.matmul(tile[whole:, :].mT, other[whole:, :], products)
+        return total
+
+    def add_scatter(
+        self, total: Array | None, tile: Array, products: Products, sign: float = 1.0
+    ) -> Array:
+        """`total + sign * tile.T @ tile`, in the lower triangle at least. May overwrite `total`."""
+        scatter = self.transposed_times(tile, tile, products)
+        if total is None:
+            return scatter
+        return total + scatter if sign > 0 else total - scatter
+
+    def mirrored(self, lower: Array) -> Array:
+        """The symmetric matrix with this lower triangle. May overwrite `lower`."""
+        return self.xp.tril(lower) + self.xp.tril(lower, k=-1).mT
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        """R of the QR factorisation."""
+        return self.xp.linalg.qr(matrix)[1]
+
+    def leading_eigh(
+        self, matrix: Array, count: int | Callable[[np.ndarray], int]
+    ) -> tuple[np.ndarray, Array]:
+        """Falling eigenvalues (at least `count`, on the host) and the leading `count` vectors.
+
+        A callable `count` chooses from the whole spectrum, which is then returned.
+        """
+        values, vectors = self.xp.linalg.eigh(matrix)
+        spectrum = to_numpy(values)[::-1].astype(np.float64)
+        kept = count(spectrum) if callable(count) else count
+        return spectrum, self.xp.flip(vectors[:, matrix.shape[0] - kept :], axis=1)
+
+
+def _round_to_bfloat16(values: Array) -> Array:
+    # Veltkamp's split keeps the leading 8 of float32's 24 significant bits.
+    spread = values * (2.0**16 + 1)
+    return spread - (spread - values)

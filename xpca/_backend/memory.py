@@ -1,0 +1,22 @@
+"""How much host memory this process can still take."""
+
+from pathlib import Path
+
+import psutil
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def free_host_bytes() -> int:
+    """The least of free memory and the room under a container's or a `ulimit -v` cap."""
+    process = psutil.Process()
+    used = process.memory_info()
+    room = [psutil.virtual_memory().available]
+    for path in map(Path, _CGROUP_LIMITS):
+        if path.exists() and (limit := path.read_text().strip()).isdigit():
+            room.append(int(limit) - (used.rss - getattr(used, "shared", 0)))
+    if hasattr(psutil, "RLIMIT_AS"):
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            room.append(cap - used.vms)
+    return max(0, min(room))

@@ -1,0 +1,88 @@
+"""Blocks on all cores, each with a one-thread BLAS, within the user's own thread limits."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+
+
+@cache
+def blas_libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found too)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasThreads:
+    """BLAS's thread count is process-wide: the first fit in lowers it, the last out restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._allowed = 1
+        self._limiter: Any = None
+        self.cores = threading.Semaphore()
+        """Shared by fits that run at once, so that together they don't oversubscribe."""
+
+    def allowed(self) -> int:
+        """The user's limit: from the environment, threadpoolctl, joblib or Dask."""
+        with self._lock:
+            return self._allowed if self._holders else self._current()
+
+    @staticmethod
+    def _current() -> int:
+        counts = [library.num_threads for library in blas_libraries().lib_controllers]
+        # A BLAS that can't be limited, such as Accelerate, is left to spread the work itself.
+        return min(counts, default=1)
+
+    @contextmanager
+    def limited(self, threads: int) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._allowed = self._current()
+                self.cores = threading.Semaphore(self._allowed)
+                self._limiter = blas_libraries().limit(limits=threads)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limiter.restore_original_limits()
+
+
+BLAS_THREADS = _BlasThreads()
+
+
+def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:
+    """The results of `tasks` in order, with at most `workers + 1` of them under way.
+
+    Close the generator to stop early: that drops the queued tasks and joins the threads.
+    """
+    # Where memory allows fewer workers than cores, BLAS threads take up the rest.
+    with BLAS_THREADS.limited(max(1, BLAS_THREADS.allowed() // workers)):
+        cores = BLAS_THREADS.cores
+
+        def on_a_core(task: Callable[[], T]) -> T:
+            with cores:
+                return task()
+
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="xpca")
+        pending: deque[Future[T]] = deque()
+        try:
+            for task in tasks:
+                pending.append(pool.submit(on_a_core, task))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,135 @@
+"""What a source is: blocks of rows, and two ways to run a function over them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from xpca._backend import CPU, Backend
+from xpca._budget import Budget
+from xpca._types import Array, Float
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """A run of one or more rows. Functions over blocks never write to it."""
+
+    values: Array
+    """Rows × columns in the input's own type: dense, or sparse without duplicate entries."""
+    start: int = 0
+    """Index of the first row within `place`."""
+    weights: Array | None = None
+    """A float64 weight for each row, on any backend."""
+    place: str = ""
+    """The file or chunk that the rows are from. Empty where `start` counts the whole input."""
+    carried: Any = None
+    """Whatever else belongs to these rows, such as labels, for the sink of a `map`."""
+
+
+Loader = Callable[[], Block]
+
+
+class Layout(NamedTuple):
+    """What is known of the data before it is read."""
+
+    n_rows: int | None
+    """None if only reading it all would tell."""
+    n_columns: int
+    dtype: Float
+    """The result type: float32 for float32 and narrower floats, otherwise float64."""
+    row_bytes: float
+    """Size of a row in a block's `values`."""
+    home: Backend = CPU
+    """The library and device that hold the data, and that results follow."""
+    names: tuple[Any, ...] | None = None
+    density: float | None = None
+    """Share of the entries that are stored, if blocks are sparse."""
+    read_seconds: float = 0.0
+    """Nominal time to fetch one row, beyond touching memory. It makes passes dear."""
+
+
+class Work(NamedTuple):
+    """What a function over blocks costs, so that a source can size its blocks and threads."""
+
+    row_seconds: float
+    """Nominal time for one row, with all of the backend's threads."""
+    result_bytes: float = 0
+    """Size of a partial result of `reduce`."""
+    row_bytes: float = 0
+    """Memory for each row of a block, such as its output, beyond one shifted tile."""
+    held_bytes: float = 0
+    """Memory that the caller holds meanwhile."""
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where and within what limits a source runs."""
+
+    backend: Backend
+    budget: Budget
+    progress: bool | str = False
+
+
+class Source(ABC):
+    """Data, and the means to run over it. Functions passed in are pure and picklable."""
+
+    layout: Layout
+    resources: Resources
+
+    @abstractmethod
+    def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
+        """Merge `f` of every block, earlier rows on the left. Results are named tuples.
+
+        Raises ValueError if there are no rows.
+        """
+
+    @abstractmethod
+    def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
+        """Hand each block and `f` of it to `sink`, in order, in the calling thread."""
+
+    @abstractmethod
+    def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
+        """The rows of `f` of every block, stacked into the kind of array that the input was."""
+
+    @property
+    def weights(self) -> Array | None:
+        """The weights of all rows, if there are any and the source can be transposed."""
+        return None
+
+    def transposed(self) -> Source | None:
+        """The transpose, without weights, if it is about as cheap to read."""
+        return None
+
+    def sampled(self, step: int) -> Source | None:
+        """About one row in `step`, from all over the data, if that saves reading the rest."""
+        return None
+
+
+class Reader(ABC):
+    """One kind of input, cut into blocks for a `LocalSource` to run over."""
+
+    layout: Layout
+    loaded_row_bytes: float = 0
+    """Peak memory for each row while a block is loaded. Zero if blocks are views."""
+    buffer_bytes: float = 0
+    """Memory that reading takes at any block size."""
+    weights: Array | None = None
+    """The weights of all rows, if they are known before reading."""
+
+    @abstractmethod
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        """A call for each block of 1 to `rows` rows, in order.
+
+        The calls run in worker threads, several at once. The iterator itself runs in the calling
+        thread while the workers compute, so a format that must be read in order reads there.
+        """
+
+    def transposed(self) -> Reader | None:
+        return None
+
+    def sampled(self, step: int) -> Reader | None:
+        return None

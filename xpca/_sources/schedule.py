@@ -1,0 +1,82 @@
+"""How many rows go in a block, and how many blocks are worked on at once."""
+
+import math
+from typing import NamedTuple
+
+from xpca._sources.base import Reader, Resources, Work
+
+# Under this, starting threads and lowering BLAS's costs more than it gains.
+_THREADS_FROM_SECONDS = 1e-3
+# Several blocks a worker even out unequal cores...
+_BLOCKS_PER_WORKER = 4
+# ...if each is this many times the cost of starting it and merging its result.
+_OVER_FIXED_COST = 40
+_CALLS_PER_BLOCK = 50
+# An interrupt waits for the blocks under way, and progress is shown by them.
+_LONGEST_SECONDS = 0.5
+# Loaded rows and outputs stay in the last-level cache, in memory that the allocator reuses.
+_TILES_PER_BLOCK = 16
+_FEWEST_ROWS = 8
+# A worker holds a narrow sum, its float64 total and a finished result. A merge holds three.
+_RESULTS_PER_WORKER = 2.5
+_RESULTS_PER_MERGE = 2
+# The shifted tile and its temporaries, in float64.
+_SCRATCH_BYTES_PER_ENTRY = 24
+_TALLEST_TILE = 512
+
+
+class Schedule(NamedTuple):
+    rows: int
+    workers: int
+
+
+def least_bytes(work: Work, n_columns: int) -> float:
+    """The memory that `work` needs with one worker and the smallest blocks."""
+    results = (_RESULTS_PER_WORKER + _RESULTS_PER_MERGE) * work.result_bytes
+    row = 3 * work.row_bytes + _SCRATCH_BYTES_PER_ENTRY * n_columns
+    return work.held_bytes + results + _FEWEST_ROWS * row
+
+
+def schedule(reader: Reader, resources: Resources, work: Work, copied: bool) -> Schedule:
+    """The fastest schedule within the budget. `copied` blocks are sent to another device."""
+    backend, budget, layout = resources.backend, resources.budget, reader.layout
+    row_bytes = work.row_bytes + reader.loaded_row_bytes + copied * layout.row_bytes
+    scratch = _SCRATCH_BYTES_PER_ENTRY * layout.n_columns
+    largest_scratch = max(6 * backend.tile_bytes, _TALLEST_TILE * scratch)
+
+    def footprint(rows: int, workers: int) -> float:
+        results = (_RESULTS_PER_WORKER * workers + _RESULTS_PER_MERGE) * work.result_bytes
+        # One block more is queued, and one is with the sink.
+        blocks = (workers + 2) * rows * row_bytes + workers * min(rows * scratch, largest_scratch)
+        return work.held_bytes + reader.buffer_bytes + results + blocks
+
+    rows, workers = _fastest(reader, resources, work, row_bytes)
+    while not budget.allows(footprint(rows, workers)):
+        if workers > 1 and not budget.allows(footprint(min(rows, _TALLEST_TILE), workers)):
+            workers -= 1
+        elif rows > _FEWEST_ROWS:
+            rows = max(_FEWEST_ROWS, rows // 2)
+        else:
+            budget.require(footprint(rows, workers), "This job")
+    return Schedule(rows, workers)
+
+
+def _fastest(reader: Reader, resources: Resources, work: Work, row_bytes: float) -> Schedule:
+    backend, n_rows = resources.backend, reader.layout.n_rows
+    row_seconds = work.row_seconds + reader.layout.read_seconds
+    if n_rows is not None and n_rows * row_seconds < _THREADS_FROM_SECONDS:
+        return Schedule(max(1, n_rows), 1)
+    workers, rates = backend.threads, backend.rates
+    fixed_seconds = _CALLS_PER_BLOCK * rates.call_seconds + 4 * work.result_bytes / rates.bandwidth
+    worthwhile = _OVER_FIXED_COST * fixed_seconds / (row_seconds * workers)
+    rows = max(worthwhile, _LONGEST_SECONDS / (row_seconds * workers))
+    if row_bytes:
+        largest = max(_TILES_PER_BLOCK * backend.tile_bytes, 8 * work.result_bytes)
+        rows = min(rows, largest / row_bytes)
+    rows = max(rows, _FEWEST_ROWS)
+    if n_rows is None:
+        return Schedule(int(rows), workers)
+    rounds = math.ceil(n_rows / (rows * workers))
+    if workers > 1:
+        rounds = max(rounds, min(_BLOCKS_PER_WORKER, int(n_rows / (worthwhile * workers))))
+    return Schedule(math.ceil(n_rows / (rounds * workers)), workers)

@@ -1,13 +1,16 @@
 """Turn each kind of input into blocks, and run functions over them."""
 
+import os
+import sys
 from typing import Any
 
-from xpca._backend import backend_named
-from xpca._budget import Budget
+from xpca._backend import is_sparse
+from xpca._budget import Budget, parse_size
 from xpca._sources.arrays import ArrayReader
 from xpca._sources.base import Block, Layout, Reader, Resources, Source, Work
 from xpca._sources.frames import frame_reader
 from xpca._sources.local import LocalSource
+from xpca._sources.placement import backend_for
 from xpca._sources.weights import WeightedReader, checked_weights
 
 __all__ = ["Block", "Layout", "Reader", "Resources", "Source", "Work", "open_source"]
@@ -18,20 +21,46 @@ def open_source(
     *,
     weights: Any = None,
     device: str | None = None,
-    memory: int | None = None,
+    memory: int | str | None = None,
     progress: bool | str = False,
+    names: tuple[str, ...] | None = None,
+    width: int | None = None,
 ) -> Source:
-    """A source for any supported input. A ready `Reader` is taken too."""
+    """A source for any supported input. A ready `Reader` is taken too.
+
+    `names` are the columns to take from tables in files. `width`, the likely count of
+    components, tells `device="auto"` how large the job is.
+    """
     if isinstance(data, Source):
         return data
-    reader = open_reader(data)
+    limit = None if memory is None else parse_size(memory)
+    if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
+        from xpca._sources.dask import DaskSource
+
+        return DaskSource(data, weights, device, limit, progress)
+    reader = open_reader(data, names)
     if weights is not None:
         reader = WeightedReader(reader, checked_weights(weights))
-    backend = reader.layout.home if device in (None, "auto") else backend_named(str(device))
-    return LocalSource(reader, Resources(backend, Budget(backend, memory), progress))
+    backend = backend_for(reader.layout, device, width)
+    return LocalSource(reader, Resources(backend, Budget(backend, limit), progress))
 
 
-def open_reader(data: Any) -> Reader:
+def open_reader(data: Any, names: tuple[str, ...] | None = None) -> Reader:
     if isinstance(data, Reader):
         return data
-    return frame_reader(data) or ArrayReader(data)
+    if is_sparse(data):
+        from xpca._sources.sparse import SparseReader
+
+        return SparseReader(data)
+    if hasattr(data, "__dlpack__"):
+        return ArrayReader(data)
+    return frame_reader(data) or _stored_reader(data, names) or ArrayReader(data)
+
+
+def _stored_reader(data: Any, names: tuple[str, ...] | None) -> Reader | None:
+    from xpca._sources.files import Files, open_files, stored_reader
+
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if isinstance(first, str | os.PathLike):
+        data = Files(data)
+    return open_files(data, names) if isinstance(data, Files) else stored_reader(data)

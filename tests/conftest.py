@@ -1,0 +1,37 @@
+"""Fixtures that run a test on every backend and solver, and the settings of property tests."""
+
+import os
+
+import backends
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("reference")
+
+hypothesis.settings.register_profile(
+    "xpca",
+    derandomize="XPCA_TEST_SEED" not in os.environ,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    report_multiple_bugs=False,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("xpca")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a CUDA device (select with -m gpu)")
+
+
+@pytest.fixture(
+    scope="session",
+    params=[*backends.HOST, *(pytest.param(name, marks=pytest.mark.gpu) for name in backends.GPU)],
+)
+def backend(request) -> backends.Library:
+    return backends.load(request.param)
+
+
+@pytest.fixture(scope="session", params=["auto", "eigh", "svd", "krylov", "gradient"])
+def solver(request) -> str:
+    return request.param

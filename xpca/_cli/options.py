@@ -1,0 +1,146 @@
+"""Flags that several commands share. Each group reaches its command as one dictionary."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import click
+
+Flags = dict[str, Any]
+Callback = Callable[..., None]
+
+
+def _group(name: str, *parameters: click.Parameter) -> Callable[[Callback], Callback]:
+    """A decorator that adds `parameters`, and passes their values as the argument `name`."""
+
+    def decorate(callback: Callback) -> Callback:
+        @wraps(callback)
+        def gathered(**values: Any) -> None:
+            flags = {parameter.name: values.pop(str(parameter.name)) for parameter in parameters}
+            callback(**values, **{name: flags})
+
+        # click reads this list backwards, as decorators apply from the bottom up.
+        earlier = getattr(callback, "__click_params__", [])
+        gathered.__click_params__ = [*earlier, *reversed(parameters)]  # type: ignore[attr-defined]
+        return gathered
+
+    return decorate
+
+
+def _flag(*names: str, **settings: Any) -> click.Option:
+    return click.Option(names, **settings)
+
+
+def _count(ctx: click.Context, parameter: click.Parameter, text: str | None) -> object:
+    if text in (None, "all"):
+        return None
+    if text in ("mle", "threshold"):
+        return text
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(str(text))
+    raise click.BadParameter(f"{text!r} is not a count, a fraction, 'all', 'mle' or 'threshold'.")
+
+
+def _names(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str]:
+    import csv
+
+    return [name for text in lists for row in csv.reader([text]) for name in row]
+
+
+def _columns(name: str, text: str) -> click.Option:
+    return _flag(name, multiple=True, callback=_names, metavar="A,B", help=text)
+
+
+def _choice(name: str, choices: str, text: str) -> click.Option:
+    values = choices.split()
+    return _flag(name, type=click.Choice(values), default=values[0], show_default=True, help=text)
+
+
+fit_options = _group(
+    "fitting",  # The arguments of `Options`.
+    _flag(
+        "-k",
+        "--components",
+        "n_components",
+        callback=_count,
+        metavar="K",
+        help="A count, a fraction of the variance such as 0.95, 'mle', 'threshold' or 'all'.  "
+        "[default: all]",
+    ),
+    _flag("--scale", is_flag=True, help="Divide each column by its standard deviation."),
+    _flag("--whiten", is_flag=True, help="Give each score unit variance."),
+    _choice("--solver", "auto eigh svd krylov gradient", "The method."),
+    _flag("--tol", type=float, help="Relative residual.  [default: 1e-4, or 1e-8 in float64]"),
+    _flag("--max-iter", type=int, help="Most products with the covariance."),
+    _choice("--precision", "auto full mixed", "Type of the large products."),
+    _choice("--missing", "error impute", "What to do about missing values."),
+    _flag(
+        "--seed",
+        "--random-state",
+        "seed",
+        type=click.IntRange(min=0),
+        default=0,
+        help="Seed of the iterative solvers' start.",
+    ),
+)
+
+reading_options = _group(
+    "reading",  # The arguments of `Files`.
+    _flag("--key", metavar="NAME", help="The array to read, where a file holds several."),
+    _columns("--columns", "Analyse only these columns."),
+    _columns("--exclude", "Neither analyse nor carry these columns."),
+    _columns("--keep", "Carry these columns to the output without analysing them."),
+    _flag("--weights", metavar="COLUMN", help="The column that holds each row's weight."),
+    _flag("--transpose", is_flag=True, help="The files hold one sample per column."),
+    _flag("--delimiter", metavar="CHAR", help="Field separator of text tables, or 'tab'."),
+    _flag("--decimal", metavar="CHAR", help="Decimal mark: '.' or ','."),
+    _flag("--thousands", metavar="CHAR", help="The mark between groups of digits."),
+    _flag("--header/--no-header", default=None, help="Whether there is a row of names."),
+    _flag("--skip-rows", type=int, metavar="N", help="Lines above the table."),
+    _flag("--encoding", default="utf-8", metavar="NAME", help="Encoding of text tables."),
+)
+
+run_options = _group(
+    "running",
+    _flag("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."),
+    _flag("--memory", metavar="SIZE", help="Working-memory budget, such as 2GB."),
+    _flag("--scheduler", metavar="ADDRESS", help="Let a Dask cluster's workers read the shards."),
+    _flag("--progress/--no-progress", default=None, help="Show bars.  [default: at a terminal]"),
+    _flag("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+)
+
+output_options = _group(
+    "writing",
+    _flag(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="A .npy, .parquet, .csv or .tsv file, or DIR/ for one file per input shard.",
+    ),
+    _flag(
+        "--format",
+        type=click.Choice(["npy", "parquet", "csv", "tsv", "csv.gz", "tsv.gz"]),
+        help="Format of the files in DIR/.  [default: the input's, or npy]",
+    ),
+    _flag(
+        "--dtype",
+        type=click.Choice(["float16", "float32", "float64"]),
+        help="Type of the numbers written.  [default: the results' type]",
+    ),
+    _flag(
+        "--escape-formulas",
+        is_flag=True,
+        help="In CSV, put ' before text that a spreadsheet would run as a formula.",
+    ),
+)
+
+inputs_argument = click.argument("paths", metavar="INPUT...", nargs=-1, required=True)
+force_option = click.option("-f", "--force", is_flag=True, help="Replace existing outputs.")
+checkpoint_option = click.option(
+    "--checkpoint",
+    metavar="PATH",
+    help="A folder for the fit's progress, so that a killed job can go on.",
+)

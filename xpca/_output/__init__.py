@@ -1,0 +1,1 @@
+"""Results written as a stream, to files that appear whole or not at all."""

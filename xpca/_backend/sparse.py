@@ -1,11 +1,177 @@
-"""Sparse blocks of SciPy and CuPy."""
+"""Compressed sparse blocks of SciPy and CuPy: views, column moments and shifted products.
+
+Blocks may share the user's arrays, with indices in any order. Many of SciPy's methods sort those
+in place (`astype`, `power`, `max`), so only products, indexing and `toarray` are used on them.
+"""
 
 import sys
+from collections.abc import Iterator
+from typing import Any
 
-from xpca._types import Array
+import array_api_compat as compat
+import numpy as np
+
+from xpca._types import Array, Float
+
+# Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
+_SLAB_ROWS = 4096
+# A run of rows pays for its dense result if it has this many entries for each column.
+_ENTRIES_PER_COLUMN = 4
+# Float64 temporaries of this many entries stay in a core's cache. A GPU takes a block whole.
+_RUN_ENTRIES = 1 << 17
 
 
 def is_sparse(array: Array) -> bool:
+    return _library(array) is not None
+
+
+def _library(array: Array) -> Any:
     # A sparse matrix exists only once its library is loaded, so nothing needs importing.
     libraries = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
-    return any(library is not None and library.issparse(array) for library in libraries)
+    return next((library for library in libraries if library and library.issparse(array)), None)
+
+
+def on_host(matrix: Array) -> bool:
+    return _library(matrix).__name__ == "scipy.sparse"
+
+
+def _assemble(kind: type, shape: tuple[int, int], *arrays: Array) -> Array:
+    # The constructor would copy views of much larger arrays, and may narrow the indices.
+    matrix = kind(shape)
+    matrix.data, matrix.indices, matrix.indptr = arrays
+    return matrix
+
+
+def with_data(matrix: Array, data: Array) -> Array:
+    """Other values in the same places."""
+    return _assemble(type(matrix), matrix.shape, data, matrix.indices, matrix.indptr)
+
+
+def transpose(matrix: Array) -> Array:
+    """The transpose of a CSR or CSC matrix, on the same arrays."""
+    if not on_host(matrix):
+        return matrix.T
+    library = _library(matrix)
+    kind = library.csc_array if matrix.format == "csr" else library.csr_array
+    return _assemble(kind, matrix.shape[::-1], matrix.data, matrix.indices, matrix.indptr)
+
+
+def row_view(matrix: Array, start: int, stop: int) -> Array:
+    """Rows of a CSR matrix, on its own arrays. On the host these are made read-only."""
+    first, last = int(matrix.indptr[start]), int(matrix.indptr[stop])
+    data, indices = matrix.data[first:last], matrix.indices[first:last]
+    kind = type(matrix)
+    if on_host(matrix):
+        data.flags.writeable = indices.flags.writeable = False
+        kind = _library(matrix).csr_array
+    pointers = matrix.indptr[start : stop + 1] - first
+    return _assemble(kind, (stop - start, matrix.shape[1]), data, indices, pointers)
+
+
+def _runs(matrix: Array, rows: int) -> Iterator[tuple[slice, Array]]:
+    count = matrix.shape[0]
+    if rows >= count or matrix.format != "csr":
+        yield slice(0, count), matrix
+        return
+    for start in range(0, count, rows):
+        stop = min(start + rows, count)
+        yield slice(start, stop), row_view(matrix, start, stop)
+
+
+def _rows_holding(matrix: Array, entries: int) -> int:
+    return max(1, entries * matrix.shape[0] // max(1, matrix.nnz))
+
+
+def _cast(matrix: Array, dtype: Float) -> Array:
+    return matrix if matrix.dtype == dtype else with_data(matrix, matrix.data.astype(dtype))
+
+
+def _dense_columns(matrix: Array, columns: Array) -> Array:
+    return matrix[:, columns].toarray().astype("float64", copy=False)
+
+
+def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The weighted mean and Σw(x - mean)² of each column, in float64.
+
+    Values that aren't finite show in the mean. Without any weight, both are 0.
+    """
+    xp = compat.array_namespace(values.data)
+    n_rows, n_columns = values.shape
+    weights = xp.ones(n_rows) if weights is None else weights
+    total = float(weights.sum()) or 1.0
+    entries = max(_RUN_ENTRIES, _ENTRIES_PER_COLUMN * n_columns) if on_host(values) else values.nnz
+    sums, squares = xp.zeros(n_columns), xp.zeros(n_columns)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for span, run in _runs(values, _rows_holding(values, entries)):
+            data = run.data.astype("float64")
+            columns = with_data(transpose(run), data)
+            sums += columns @ weights[span]
+            columns.data *= columns.data
+            squares += columns @ weights[span]
+        mean = sums / total
+        # Taking the mean's part away loses at most two digits. Columns with a larger one are
+        # nearly full, and are done again as dense ones.
+        cancelling = xp.nonzero((sums * mean >= 0.99 * squares) & (sums != 0))[0]
+        squares -= sums * mean
+        if len(cancelling):
+            dense = _dense_columns(values, cancelling)
+            mean[cancelling], squares[cancelling] = _dense_moments(dense, weights, total)
+    return mean, squares
+
+
+def _dense_moments(dense: Array, weights: Array, total: float) -> tuple[Array, Array]:
+    # Measured from one of its own values, a constant column is exactly zero.
+    origin = dense[weights.argmax()].copy()
+    dense -= origin
+    offset = weights @ dense / total
+    dense -= offset
+    dense *= dense
+    return origin + offset, weights @ dense
+
+
+class Shifted:
+    """Products with `values - shift`, for a dense row `shift` that is zero in most columns.
+
+    The shifted columns are held densely, so their offset never meets a rounded product.
+    """
+
+    def __init__(self, values: Array, shift: Array | None, dtype: Float) -> None:
+        self._dtype = dtype
+        self._matrix = _cast(values, dtype)
+        self._columns = self._dense = None
+        if shift is not None and len(columns := shift.nonzero()[0]):
+            dense = _dense_columns(values, columns)
+            dense -= shift[columns]
+            self._columns, self._dense = columns, dense.astype(dtype, copy=False)
+
+    def times(self, thin: Array) -> Array:
+        thin = thin.astype(self._dtype, copy=False)
+        if self._dense is None:
+            return self._matrix @ thin
+        others = thin.copy()
+        others[self._columns] = 0
+        product = self._matrix @ others
+        product += self._dense @ thin[self._columns]
+        return product
+
+    def transposed_times(self, other: Array) -> Array:
+        other = other.astype(self._dtype, copy=False)
+        product = _transposed_times(self._matrix, other)
+        if self._dense is not None:
+            product[self._columns] = self._dense.T @ other
+        return product
+
+
+def _transposed_times(matrix: Array, other: Array) -> Array:
+    n_rows, n_columns = matrix.shape
+    if matrix.dtype == "float64" or n_rows <= _SLAB_ROWS:
+        return transpose(matrix) @ other
+    slabs_pay = _rows_holding(matrix, _ENTRIES_PER_COLUMN * n_columns) <= _SLAB_ROWS
+    if not (slabs_pay and on_host(matrix) and matrix.format == "csr"):
+        wide = transpose(_cast(matrix, "float64")) @ other.astype("float64")
+        return wide.astype(matrix.dtype)
+    slabs = (transpose(run) @ other[span] for span, run in _runs(matrix, _SLAB_ROWS))
+    product = next(slabs)
+    for slab in slabs:
+        product += slab
+    return product

@@ -1,0 +1,121 @@
+"""The suite's options, and the `race` fixture that every benchmark uses."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench import machine
+from bench.race import COUNTING_ERROR, Rules, run
+from bench.records import Race
+from bench.report.tables import race_table
+from bench.workloads import Workload
+
+RACES = pytest.StashKey[list[Race]]()
+
+
+def pytest_addoption(parser):
+    add = parser.getgroup("xpca benchmarks").addoption
+    add("--quick", action="store_true", help="small inputs, one turn: checks accuracy, not speed")
+    add("--thorough", action="store_true", help="add the slowest peers and the whole sweep")
+    add("--rounds", type=int, default=4, help="turns for each contender that can win (default 4)")
+    add("--npy", type=Path, help="a matrix of your own, as the workload `own`")
+    add("--components", type=float, default=10, help="count or variance fraction for --npy")
+
+
+def pytest_configure(config):
+    config.stash[RACES] = []
+    config.option.benchmark_quiet = True  # Its table has no place for peers: ours is printed.
+
+
+@pytest.fixture(scope="session")
+def quick(pytestconfig):
+    return pytestconfig.getoption("quick")
+
+
+@pytest.fixture(scope="session")
+def thorough(pytestconfig):
+    return pytestconfig.getoption("thorough")
+
+
+@pytest.fixture
+def own_workload(pytestconfig):
+    path, k = pytestconfig.getoption("npy"), pytestconfig.getoption("components")
+    if path is None:
+        pytest.skip("no --npy was given")
+    return Workload("own", np.load(path), int(k) if k >= 1 else k)
+
+
+@pytest.fixture
+def race(benchmark, pytestconfig, quick):
+    """Time contenders in turns and record the result. Use it once in a test.
+
+    `error` takes a contender's result to its error, which must be at most `limit` for it to
+    count; xpca fails the test if it doesn't. `data` gives the throughput. Other keywords are
+    fields of `Race`. Returns the `Race`, and the results of xpca's contenders by name.
+    """
+    record = None
+
+    def run_race(
+        table,
+        name,
+        contenders,
+        *,
+        error=None,
+        limit=COUNTING_ERROR,
+        data=None,
+        rounds=None,
+        device=machine.HOST,
+        **fields,
+    ):
+        nonlocal record
+        rounds = 1 if quick else rounds or pytestconfig.getoption("rounds")
+        lanes = run(contenders, Rules(device, rounds, 0 if quick else 0.02, error, limit))
+        if data is not None:
+            fields = {"n_rows": data.shape[0], "nbytes": _stored_bytes(data), **fields}
+        record = Race(table, name, [lane.row for lane in lanes], **fields)
+        _register(benchmark, next(lane.times for lane in lanes if lane.row is record.ours))
+        assert record.ours.counts, f"xpca is not accurate enough: {record.ours}"
+        return record, {lane.row.name: lane.result for lane in lanes if lane.result is not None}
+
+    yield run_race
+    if record:  # Only now, because a test may add to it.
+        benchmark.extra_info.update(asdict(record))
+        pytestconfig.stash[RACES].append(record)
+
+
+def _stored_bytes(data):
+    if hasattr(data, "indptr"):
+        return data.data.nbytes + data.indices.nbytes + data.indptr.nbytes
+    return int(data.nbytes)
+
+
+def _register(benchmark, times):
+    """Hand xpca's times to pytest-benchmark, whose own runners can't take turns."""
+    benchmark._mode = "race"
+    stats = benchmark._make_stats(1)
+    for seconds in times:
+        stats.update(seconds)
+
+
+def pytest_benchmark_update_machine_info(config, machine_info):
+    processor = machine_info["cpu"].get("brand_raw") or machine_info["machine"]
+    machine_info.clear()
+    machine_info.update(machine.describe(processor), quick=config.getoption("quick"))
+
+
+def pytest_benchmark_update_json(output_json):
+    output_json["ceilings"] = asdict(machine.HOST.ceilings)
+    output_json["commit_info"] = {"id": output_json["commit_info"].get("id")}
+    for entry in output_json["benchmarks"]:
+        entry["params"] = None  # Objects, whose text may hold a path. `param` has the test's id.
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    races = config.stash[RACES]
+    if config.getoption("quick") and config.get_verbosity() < 1:
+        return
+    for table in dict.fromkeys(race.table for race in races):
+        terminalreporter.section(table)
+        terminalreporter.write_line(race_table([r for r in races if r.table == table], pad=True))

@@ -1,0 +1,69 @@
+"""A race of fits on one workload: judged by the reference, held to the contract, given a floor."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+from scipy import sparse
+
+import xpca
+from bench.machine import HOST, Host
+from bench.peers import fit_peers
+from bench.race import Contender, ours
+from bench.records import FIT, Race
+from bench.workloads import Workload, generate
+
+SOLVERS = ("eigh", "svd", "krylov", "gradient")
+
+
+def xpca_fit(data: Any, k: float | None, **settings: Any) -> Any:
+    return xpca.PCA(k, progress=False, **settings).fit(data)
+
+
+def race_peers(
+    race: Callable[..., Any], workload: Workload, table: str = FIT, thorough: bool = False
+) -> Race:
+    """xpca with default settings against every peer."""
+    contenders = [ours("xpca", partial(xpca_fit, workload.data, workload.k))]
+    contenders += fit_peers(workload, thorough)
+    return race_fits(race, table, workload, contenders, target=workload.target)
+
+
+def race_fits(
+    race: Callable[..., Any],
+    table: str,
+    workload: Workload,
+    contenders: Sequence[Contender],
+    device: Host = HOST,
+    **fields: Any,
+) -> Race:
+    """Each contender returns an object with `explained_variance_`."""
+    _warm_up()
+    reference = workload.reference
+    fields = {"about": workload.about, "data": workload.data, **fields}
+    record, models = race(
+        table, workload.name, contenders, error=reference.fit_error, device=device, **fields
+    )
+    for model in models.values():
+        if model.report_.converged:
+            reference.check_contract(model)
+    _set_floor(record, workload, device)
+    return record
+
+
+@cache
+def _warm_up() -> None:
+    for solver in SOLVERS:
+        xpca_fit(generate(2000, 100), 5, solver=solver)
+
+
+def _set_floor(record: Race, workload: Workload, device: Host) -> None:
+    """The floor of the cheaper route: one symmetric product, or the passes that xpca took."""
+    data, k = workload.data, workload.reference.count(workload.k)
+    entries = data.nnz if sparse.issparse(data) else data.size
+    floor = partial(device.ceilings.floor, nbytes=record.nbytes, dtype=data.dtype)
+    record.floor = floor(entries * min(data.shape))
+    one_pass, passes = floor(4 * entries * k), record.ours.passes
+    # Up to two passes go to forming a covariance or Gram matrix and checking it.
+    if passes > 2 and passes * one_pass < record.floor:
+        record.floor, record.floor_passes = one_pass, passes

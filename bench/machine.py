@@ -1,0 +1,108 @@
+"""What the machine is, what it can do at best, and how much memory a call takes on it."""
+
+import ctypes
+import platform
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_info
+
+_PACKAGES = (
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "torch",
+    "jax",
+    "dask",
+    "dask-ml",
+    "statsmodels",
+)
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    flops: dict[str, float]
+    """Of a large matrix product, by float type."""
+    bandwidth: float
+    """Bytes read per second."""
+
+    def floor(self, flops: float, nbytes: float, dtype: Any) -> float:
+        """The least time for this much arithmetic and this much reading."""
+        rate = self.flops["float64" if np.dtype(dtype) == np.float64 else "float32"]
+        return max(flops / rate, nbytes / self.bandwidth)
+
+
+class Host:
+    """The CPU, as a place to time calls. `bench.card.Card` is the same for a GPU."""
+
+    xp: Any = np
+    product_side = 2048
+
+    def finish(self) -> None:
+        """Wait for the work that a call has queued."""
+
+    def settle(self) -> None:
+        """Wait for idle thread pools to stop spinning: they would slow the next library down."""
+        for _ in range(50):
+            before = time.process_time()
+            time.sleep(0.005)
+            if time.process_time() - before < 0.001:
+                return
+
+    def watch_memory(self) -> Callable[[], int | None]:
+        """A function that gives the peak rise in resident memory from now on. It needs Linux."""
+        if platform.libc_ver()[0] != "glibc":
+            return lambda: None
+        ctypes.CDLL(None).malloc_trim(0)  # Or a call would reuse freed pages unseen.
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        before = _peak_resident_bytes()
+        return lambda: _peak_resident_bytes() - before
+
+    def best_seconds(self, call: Callable[[], object]) -> float:
+        return min(timeit.repeat(lambda: (call(), self.finish()), number=1, repeat=6))
+
+    @cached_property
+    def ceilings(self) -> Ceilings:
+        # Far larger than any cache. Which side reads faster depends on the BLAS.
+        matrix = self.xp.ones((32_768, 4096), "float32")
+        row, column = self.xp.ones(4096, "float32"), self.xp.ones(32_768, "float32")
+        reading = min(map(self.best_seconds, [lambda: matrix @ row, lambda: column @ matrix]))
+        flops = {dtype: self._product_rate(dtype) for dtype in ("float32", "float64")}
+        return Ceilings(flops, matrix.nbytes / reading)
+
+    def _product_rate(self, dtype: str) -> float:
+        left, right, out = self.xp.ones((3, self.product_side, self.product_side), dtype)
+        seconds = self.best_seconds(lambda: self.xp.matmul(left, right, out=out))
+        return 2 * self.product_side**3 / seconds
+
+
+HOST = Host()
+
+
+def _peak_resident_bytes() -> int:
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def describe(processor: str) -> dict[str, Any]:
+    """The hardware and the libraries, with nothing that identifies the machine or its user."""
+    installed = {package.name.replace("_", "-"): package for package in metadata.distributions()}
+    blas = next((pool for pool in threadpool_info() if pool["user_api"] == "blas"), {})
+    return {
+        "processor": processor,
+        "cores": psutil.cpu_count(),
+        "memory": psutil.virtual_memory().total,
+        "system": platform.system(),
+        "python": platform.python_version(),
+        "blas": {key: blas.get(key) for key in ("internal_api", "architecture", "num_threads")},
+        "packages": {name: installed[name].version for name in _PACKAGES if name in installed},
+    }

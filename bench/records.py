@@ -1,0 +1,71 @@
+"""What a race leaves behind: plain data, saved by pytest-benchmark and read by the report."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["ours", "variant", "peer", "tuned", "baseline"]
+"""xpca as users call it; xpca with other settings; another library, stock or tuned; and work
+that only gives a scale, such as a bare product, whose result is not judged."""
+
+# The tables that the report lays out in a way of its own. Any other name gets a plain one.
+FIT = "Fit"
+REAL = "Real data"
+SIZES = "Throughput by size"
+SWEEP_FIT = "Sweep: fit"
+SWEEP_CALLS = "Sweep: other calls"
+GROWTH = "Growth with the rows"
+
+
+@dataclass
+class Row:
+    name: str
+    role: Role
+    seconds: float | None = None
+    """The best of `turns`; None where the contender didn't run, and `note` says why."""
+    turns: int = 0
+    peak_bytes: int | None = None
+    error: float | None = None
+    counts: bool = False
+    target: float | None = None
+    solver: str | None = None
+    passes: int | None = None
+    note: str = ""
+
+
+@dataclass
+class Race:
+    table: str
+    name: str
+    rows: list[Row]
+    about: str = ""
+    n_rows: int | None = None
+    nbytes: int | None = None
+    floor: float | None = None
+    """Seconds, for the whole work or, where `floor_passes` is above 1, for one pass."""
+    floor_passes: int = 1
+    target: float | None = None
+    """The least that the fastest counting stock peer's time over xpca's should be."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Whatever else a table or plot needs."""
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Race":
+        return cls(**{**saved, "rows": [Row(**row) for row in saved["rows"]]})
+
+    @property
+    def ours(self) -> Row:
+        return next(row for row in self.rows if row.role == "ours")
+
+    def named(self, name: str) -> Row | None:
+        return next((row for row in self.rows if row.name == name), None)
+
+    def fastest(self, role: Role) -> Row | None:
+        counting = [row for row in self.rows if row.role == role and row.counts]
+        return min(counting, key=lambda row: row.seconds, default=None)
+
+    def gain(self, row: Row | None) -> float | None:
+        """That contender's time over xpca's."""
+        return row.seconds / self.ours.seconds if row and row.seconds else None
+
+    def target_for(self, row: Row) -> float | None:
+        return row.target or (self.target if row is self.fastest("peer") else None)

@@ -1,0 +1,1 @@
+"""Turn saved runs into docs/performance.md."""

@@ -1,0 +1,126 @@
+"""The matrices: generated ones with a set spectrum, and real embedding tables."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import fft, sparse
+
+from bench.reference import Reference, SparseReference
+
+# The variance along the i-th axis, for i from 1.
+SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "harmonic": lambda i: 1 / i,
+    "steep": lambda i: 0.7 ** np.minimum(i - 1, 39),  # Down to a noise floor of 1e-6.
+    "flat": np.ones_like,
+    "clustered": lambda i: 1 / np.ceil(i / 8) ** 2,  # Ties in eights.
+}
+
+
+@dataclass
+class Workload:
+    """A matrix in memory, dense or sparse, and the components wanted of it."""
+
+    name: str
+    data: Any
+    k: float | None
+    target: float | None = None
+
+    @cached_property
+    def reference(self) -> Reference:
+        if sparse.issparse(self.data):
+            return SparseReference(self.data, int(self.k))
+        return Reference(self.data)
+
+    @property
+    def about(self) -> str:
+        n, d = self.data.shape
+        stored = f" CSR, {self.data.nnz:,} entries" if sparse.issparse(self.data) else ""
+        return f"{n:,} × {d:,}{stored}, {self.data.dtype}, k = {self.k or 'all'}"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    n: int
+    d: int
+    k: float | None
+    dtype: str = "float32"
+    spectrum: str = "harmonic"
+    target: float | None = None
+
+    def shrunk(self) -> "Recipe":
+        """The same kind of problem, small enough for CI."""
+        n, d = (min(self.n, 3000), min(self.d, 160))
+        if self.d > self.n:
+            n, d = (min(self.n, 160), min(self.d, 3000))
+        return replace(self, n=n, d=d, k=self.k and min(self.k, 20))
+
+    def build(self, name: str, quick: bool = False) -> Workload:
+        recipe = self.shrunk() if quick else self
+        data = generate(recipe.n, recipe.d, recipe.dtype, recipe.spectrum)
+        return Workload(name, data, recipe.k, recipe.target)
+
+
+DENSE = {
+    "narrow": Recipe(2_000_000, 64, 10, target=3),
+    "tall": Recipe(500_000, 256, 32, target=2),
+    "images": Recipe(70_000, 784, 50, "float64", target=1.4),
+    "embeddings": Recipe(200_000, 1024, 64, target=1.4),
+    "fraction": Recipe(20_000, 2048, 0.9, target=1.4),
+    "square": Recipe(20_000, 5000, 50, target=4),
+    "wide": Recipe(2000, 100_000, 20, target=3),
+    "large": Recipe(100_000, 4096, 16, target=5),
+}
+
+# Repository, tensor and count of components.
+EMBEDDING_TABLES = {
+    "GPT-2": ("openai-community/gpt2", "wte.weight", 50),
+    "XLM-R": ("FacebookAI/xlm-roberta-base", "roberta.embeddings.word_embeddings.weight", 64),
+}
+
+
+def dense(name: str, quick: bool = False) -> Workload:
+    return DENSE[name].build(name, quick)
+
+
+def embedding_table(name: str) -> Workload:
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    repository, tensor, k = EMBEDDING_TABLES[name]
+    with safe_open(hf_hub_download(repository, "model.safetensors"), "np") as weights:
+        return Workload(name, weights.get_tensor(tensor), k)
+
+
+def generate(n: int, d: int, dtype: str = "float32", spectrum: str = "harmonic") -> np.ndarray:
+    """Normal rows with the spectrum's variances along rotated axes, and means from N(0, 0.3²).
+
+    The rotation is a cosine transform between a shuffle and random signs: a d × d matrix
+    would not fit in memory for the wide shapes.
+    """
+    working = np.float64 if dtype == "float64" else np.float32
+    rng = np.random.default_rng(0)
+    variances = SPECTRA[spectrum](np.arange(1.0, d + 1))
+    spreads = rng.permutation(np.sqrt(variances)).astype(working)
+    signs = rng.choice([-1, 1], d).astype(working)
+    means = rng.normal(0, 0.3, d).astype(working)
+    data = np.empty((n, d), dtype)
+    step = max(1, (1 << 18) // d)
+
+    def fill(start: int) -> None:
+        rows = data[start : start + step]
+        values = np.random.default_rng([1, start]).standard_normal(rows.shape, working)
+        values *= spreads
+        values = fft.idct(values, norm="ortho", overwrite_x=True)
+        values *= signs
+        if dtype == "uint8":  # As pixels: a spread of 40 around mid-grey.
+            rows[:] = np.clip(128.5 + values * (40 / np.sqrt(variances.mean())), 0, 255)
+        else:
+            np.add(values, means, out=rows)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(0, n, step)))
+    return data

@@ -1,0 +1,53 @@
+# Each target installs what it needs into a virtual environment, once.
+PYTHON ?= python3
+VENV ?= .venv
+# CuPy's extra for the driver's CUDA version, if there is a driver. `make GPU=` leaves it out.
+GPU ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *(1[23]).*/cuda\1/p')
+EXTRAS := dask,hdf5,plot,safetensors,zarr
+
+RUN := $(VENV)/bin/python -m
+INSTALL := $(RUN) pip install --quiet
+# The stamps that say a dependency group is installed.
+needs = $(addprefix $(VENV)/.group-,$(1))
+
+.PHONY: help demo test test-all lint bench bench-quick bench-docs wheel
+
+help: ## List the targets
+	@sed -nE 's/^([a-z-]+):.*## (.*)/make \1:\2/p' Makefile | awk -F: '{printf "%-18s%s\n", $$1, $$2}'
+
+demo: $(VENV)/.installed ## Reduce the digits and a large matrix
+	$(VENV)/bin/xpca demo
+
+test: $(call needs,test) ## Run the tests; ARGS go to pytest
+	$(RUN) pytest $(ARGS)
+
+test-all: $(call needs,test integrations) ## The same, with PyTorch, JAX and the examples' libraries
+	$(RUN) pytest $(ARGS)
+
+lint: $(call needs,dev) ## Run ruff and mypy
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+
+bench: $(call needs,test integrations peers) ## Run the benchmarks; ARGS go to pytest
+	mkdir -p .benchmarks
+	$(RUN) pytest bench --benchmark-json=.benchmarks/cpu.json $(ARGS)
+
+bench-quick: $(call needs,test integrations peers) ## Check on tiny inputs that the benchmarks run
+	$(RUN) pytest bench --quick $(ARGS)
+
+bench-docs: $(call needs,test) ## Rewrite docs/performance.md from the last `make bench`
+	$(RUN) bench.report .benchmarks/cpu.json
+
+wheel: $(call needs,dev) ## Build the source archive, and from it the wheel, in dist/
+	$(RUN) build
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'pip>=25.1'
+	$(INSTALL) --editable '.$(if $(GPU),[$(GPU)])'
+	touch $@
+
+$(VENV)/.group-%: $(VENV)/.installed
+	$(INSTALL) --editable '.[$(EXTRAS)]' --group $*
+	touch $@

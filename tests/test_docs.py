@@ -1,0 +1,53 @@
+"""The manual's Python code runs, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def name(page: Path) -> str:
+    return page.relative_to(ROOT).as_posix()
+
+
+def code_of(page: Path) -> str:
+    """The page with all but its ```python blocks blanked, so that line numbers are the page's."""
+    parts = re.split(r"(?ms)(?<=^```python\n)(.*?)(?=^```$)", page.read_text(encoding="utf-8"))
+    return "".join(part if i % 2 else "\n" * part.count("\n") for i, part in enumerate(parts))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page).strip()], ids=name)
+def test_the_code_runs(page, tmp_path):
+    script, folder = tmp_path / f"page-{page.stem}.py", tmp_path / "empty"
+    script.write_text(code_of(page), encoding="utf-8")
+    folder.mkdir()
+    run = subprocess.run(
+        [sys.executable, script],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": str(ROOT), "MPLBACKEND": "agg"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    missing = re.search(r"ModuleNotFoundError: No module named '(?!xpca)(\w+)'", run.stderr)
+    if run.returncode and missing and not os.environ.get("CI"):
+        pytest.skip(f"{missing[1]} is not installed")
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"({name(page)})" not in readme] == []

@@ -5,7 +5,8 @@ in place (`astype`, `power`, `max`), so only products, indexing and `toarray` ar
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import array_api_compat as compat
@@ -13,8 +14,10 @@ import numpy as np
 
 from xpca._types import Array, Float
 
-# Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
-_SLAB_ROWS = 4096
+# Smaller blocks don't repay the compiling of a kernel.
+_COMPILED_FROM_ENTRIES = 50_000
+# The libraries add a column's terms one by one, and in float32 a longer sum of like terms drifts.
+_FLOAT32_ROWS = 256
 # A run of rows pays for its dense result if it has this many entries for each column.
 _ENTRIES_PER_COLUMN = 4
 # Float64 temporaries of this many entries stay in a core's cache. A GPU takes a block whole.
@@ -82,10 +85,6 @@ def _rows_holding(matrix: Array, entries: int) -> int:
     return max(1, entries * matrix.shape[0] // max(1, matrix.nnz))
 
 
-def _cast(matrix: Array, dtype: Float) -> Array:
-    return matrix if matrix.dtype == dtype else with_data(matrix, matrix.data.astype(dtype))
-
-
 def _dense_columns(matrix: Array, columns: Array) -> Array:
     return matrix[:, columns].toarray().astype("float64", copy=False)
 
@@ -137,7 +136,7 @@ class Shifted:
 
     def __init__(self, values: Array, shift: Array | None, dtype: Float) -> None:
         self._dtype = dtype
-        self._matrix = _cast(values, dtype)
+        self._matrix = values
         self._columns = self._dense = None
         if shift is not None and len(columns := shift.nonzero()[0]):
             dense = _dense_columns(values, columns)
@@ -147,31 +146,38 @@ class Shifted:
     def times(self, thin: Array) -> Array:
         thin = thin.astype(self._dtype, copy=False)
         if self._dense is None:
-            return self._matrix @ thin
+            return _product(self._matrix, thin)
         others = thin.copy()
         others[self._columns] = 0
-        product = self._matrix @ others
+        product = _product(self._matrix, others)
         product += self._dense @ thin[self._columns]
         return product
 
     def transposed_times(self, other: Array) -> Array:
         other = other.astype(self._dtype, copy=False)
-        product = _transposed_times(self._matrix, other)
+        product = _product(transpose(self._matrix), other)
         if self._dense is not None:
             product[self._columns] = self._dense.T @ other
         return product
 
 
-def _transposed_times(matrix: Array, other: Array) -> Array:
-    n_rows, n_columns = matrix.shape
-    if matrix.dtype == "float64" or n_rows <= _SLAB_ROWS:
-        return transpose(matrix) @ other
-    slabs_pay = _rows_holding(matrix, _ENTRIES_PER_COLUMN * n_columns) <= _SLAB_ROWS
-    if not (slabs_pay and on_host(matrix) and matrix.format == "csr"):
-        wide = transpose(_cast(matrix, "float64")) @ other.astype("float64")
-        return wide.astype(matrix.dtype)
-    slabs = (transpose(run) @ other[span] for span, run in _runs(matrix, _SLAB_ROWS))
-    product = next(slabs)
-    for slab in slabs:
-        product += slab
+def _product(matrix: Array, dense: Array) -> Array:
+    """`matrix @ dense`, in the type of `dense`."""
+    ordinary = matrix.dtype.isnative and matrix.dtype.itemsize <= 8 and dense.ndim == 2
+    large = on_host(matrix) and matrix.nnz >= _COMPILED_FROM_ENTRIES
+    if large and ordinary and dense.size and (compiled := _compiled_product()):
+        return compiled(matrix, dense)
+    long_sums = matrix.format == "csc" and matrix.shape[1] > _FLOAT32_ROWS
+    dtype = "float64" if long_sums else dense.dtype
+    matrix = with_data(matrix, matrix.data.astype(dtype, copy=False))
+    return (matrix @ dense.astype(dtype, copy=False)).astype(dense.dtype, copy=False)
+
+
+@cache
+def _compiled_product() -> Callable[[Array, Array], Array] | None:
+    try:
+        from xpca._backend.sparse_kernels import product
+    except (ImportError, OSError):
+        # No LLVM for this platform, or a policy against running generated code.
+        return None
     return product

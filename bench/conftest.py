@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import machine
+from bench import card, machine
 from bench.race import COUNTING_ERROR, Rules, run
 from bench.records import Race
 from bench.report.tables import race_table
@@ -25,8 +25,16 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a CUDA device (select with -m gpu)")
+    config.addinivalue_line("markers", "thorough: runs only with --thorough")
     config.stash[RACES] = []
     config.option.benchmark_quiet = True  # Its table has no place for peers: ours is printed.
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("thorough")])
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +60,7 @@ def race(benchmark, pytestconfig, quick):
     """Time contenders in turns and record the result. Use it once in a test.
 
     `error` takes a contender's result to its error, which must be at most `limit` for it to
-    count; xpca fails the test if it doesn't. `data` gives the throughput. Other keywords are
+    count, as xpca must. `data` gives the throughput. Other keywords are
     fields of `Race`. Returns the `Race`, and the results of xpca's contenders by name.
     """
     record = None
@@ -64,6 +72,7 @@ def race(benchmark, pytestconfig, quick):
         *,
         error=None,
         limit=COUNTING_ERROR,
+        must_count=True,
         data=None,
         rounds=None,
         device=machine.HOST,
@@ -76,7 +85,7 @@ def race(benchmark, pytestconfig, quick):
             fields = {"n_rows": data.shape[0], "nbytes": _stored_bytes(data), **fields}
         record = Race(table, name, [lane.row for lane in lanes], **fields)
         _register(benchmark, next(lane.times for lane in lanes if lane.row is record.ours))
-        assert record.ours.counts, f"xpca is not accurate enough: {record.ours}"
+        assert record.ours.counts or not must_count, f"xpca is not accurate enough: {record.ours}"
         return record, {lane.row.name: lane.result for lane in lanes if lane.result is not None}
 
     yield run_race
@@ -107,6 +116,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
 
 def pytest_benchmark_update_json(output_json):
     output_json["ceilings"] = asdict(machine.HOST.ceilings)
+    output_json["machine_info"]["card"] = card.describe()
     output_json["commit_info"] = {"id": output_json["commit_info"].get("id")}
     for entry in output_json["benchmarks"]:
         entry["params"] = None  # Objects, whose text may hold a path. `param` has the test's id.

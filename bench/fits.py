@@ -9,15 +9,31 @@ from scipy import sparse
 import xpca
 from bench.machine import HOST, Host
 from bench.peers import fit_peers
-from bench.race import Contender, ours
+from bench.race import NEEDS_THOROUGH, Contender, ours, variant
 from bench.records import FIT, Race
 from bench.workloads import Workload, generate
 
 SOLVERS = ("eigh", "svd", "krylov", "gradient")
 
+_SLOW_WORK = 5e8  # n·d·min(n, d)
+
 
 def xpca_fit(data: Any, k: float | None, **settings: Any) -> Any:
     return xpca.PCA(k, progress=False, **settings).fit(data)
+
+
+def solver_contenders(data: Any, k: float | None, thorough: bool = True) -> list[Contender]:
+    """`auto`, then each solver. One that would take minutes to lose needs `thorough`."""
+    n, d = data.shape
+    slow = n * d * min(n, d) > _SLOW_WORK and not thorough
+    many = k is None or k > min(n, d) / 4
+    skips = {"eigh": False, "svd": slow and not many, "krylov": slow and many}
+    skips["gradient"] = skips["krylov"]
+    fit = partial(xpca_fit, data, k)
+    return [ours("auto", fit)] + [
+        variant(solver, partial(fit, solver=solver), skip=NEEDS_THOROUGH * skips[solver])
+        for solver in SOLVERS
+    ]
 
 
 def race_peers(
@@ -41,9 +57,10 @@ def race_fits(
     _warm_up()
     reference = workload.reference
     fields = {"about": workload.about, "data": workload.data, **fields}
-    record, models = race(
-        table, workload.name, contenders, error=reference.fit_error, device=device, **fields
-    )
+    # xpca answers to its contract, which lets variances near the rounding error be off by more.
+    judging = {"error": reference.fit_error, "must_count": False}
+    record, models = race(table, workload.name, contenders, device=device, **judging, **fields)
+    assert models[record.ours.name].report_.converged
     for model in models.values():
         if model.report_.converged:
             reference.check_contract(model)

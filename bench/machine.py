@@ -44,8 +44,20 @@ class Ceilings:
 class Host:
     """The CPU, as a place to time calls. `bench.card.Card` is the same for a GPU."""
 
+    name = "cpu"
     xp: Any = np
     product_side = 2048
+    product_types: tuple[str, ...] = ("float32", "float64")
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def upload(self, data: np.ndarray) -> Any:
+        return data
+
+    def uploader(self, nbytes: int) -> Callable[[], object]:
+        """A call that brings this many bytes to the device in the fastest way."""
+        return np.ones(nbytes, np.uint8).copy
 
     def finish(self) -> None:
         """Wait for the work that a call has queued."""
@@ -76,7 +88,7 @@ class Host:
         matrix = self.xp.ones((32_768, 4096), "float32")
         row, column = self.xp.ones(4096, "float32"), self.xp.ones(32_768, "float32")
         reading = min(map(self.best_seconds, [lambda: matrix @ row, lambda: column @ matrix]))
-        flops = {dtype: self._product_rate(dtype) for dtype in ("float32", "float64")}
+        flops = {dtype: self._product_rate(dtype) for dtype in self.product_types}
         return Ceilings(flops, matrix.nbytes / reading)
 
     def _product_rate(self, dtype: str) -> float:

@@ -13,11 +13,10 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 
 from bench.cache import remembered
-from bench.race import Contender, peer, tuned
+from bench.race import NEEDS_THOROUGH, Contender, peer, tuned
+from bench.records import DEFAULT
 from bench.tuning import Settings, cheapest, subspace_ladders
 from bench.workloads import Workload, generate
-
-DEFAULT = "scikit-learn default"
 
 _MOST_COVARIANCE_COLUMNS = 10_000
 _MOST_SVD_WORK = 5e10  # n·d·min(n, d): a few seconds.
@@ -42,6 +41,18 @@ def torch_fit(data: Any, k: int, **settings: Any) -> SimpleNamespace:
     return SimpleNamespace(explained_variance_=singular_values[:k] ** 2 / (data.shape[0] - 1))
 
 
+def sklearn_twin(model: Any, dtype: Any = None) -> PCA:
+    """scikit-learn's PCA holding a fitted xpca model, so that their methods do the same work."""
+    twin = PCA(model.n_components_)
+    twin.n_components_, twin.n_features_in_ = model.components_.shape
+    for name in ("components_", "mean_", "explained_variance_", "noise_variance_"):
+        value = np.array(getattr(model, name), dtype or model.components_.dtype, order="C")
+        setattr(twin, name, value[()])
+    if hasattr(model, "feature_names_in_"):
+        twin.feature_names_in_ = model.feature_names_in_
+    return twin
+
+
 def fit_peers(workload: Workload, thorough: bool = False) -> list[Contender]:
     warm_up()
     data, k = workload.data, workload.k
@@ -49,7 +60,7 @@ def fit_peers(workload: Workload, thorough: bool = False) -> list[Contender]:
     if not sparse.issparse(data):  # On sparse input it calls scikit-learn.
         fit = partial(intelex_fit, data, k)
         contenders.append(peer("scikit-learn-intelex", fit, needs="sklearnex"))
-    if not _is_partial_count(workload):  # The iterative peers take nothing else.
+    if not is_partial_count(workload):  # The iterative peers take nothing else.
         return contenders
     ladder = [{"tol": tol} for tol in (0.3, 0.1, 0.03, 0.01, 1e-3)]
     arpack = partial(sklearn_fit, svd_solver="arpack")
@@ -72,10 +83,18 @@ def tuned_randomized(workload: Workload, fit: Callable[..., Any] = sklearn_fit) 
 def torch_peers(workload: Workload) -> list[Contender]:
     name, k = "torch.pca_lowrank", workload.k
     stock = peer(name, partial(torch_fit, workload.data, k), needs="torch")
-    if not find_spec("torch") or workload.data.dtype.kind != "f":
+    if not _torch_takes(workload.data):
         return [stock]
     ladders = subspace_ladders(workload.reference.spectrum, k, lambda q, n: {"q": q, "niter": n})
     return [stock, _tuned(name, workload, torch_fit, ladders)]
+
+
+def _torch_takes(data: Any) -> bool:
+    if not find_spec("torch") or data.dtype.kind != "f":
+        return False
+    import torch
+
+    return isinstance(data, np.ndarray) or torch.cuda.is_available()
 
 
 @cache
@@ -90,18 +109,22 @@ def warm_up() -> None:
                 fit(data, 5)
 
 
-def _is_partial_count(workload: Workload) -> bool:
+def is_partial_count(workload: Workload) -> bool:
     return isinstance(workload.k, int) and workload.k < min(workload.data.shape)
+
+
+def covariance_skip(workload: Workload) -> str:
+    return "not run: d × d is too large" * (workload.data.shape[1] > _MOST_COVARIANCE_COLUMNS)
 
 
 def _sklearn_stock(workload: Workload, thorough: bool) -> list[Contender]:
     n, d = workload.data.shape
     fit = partial(sklearn_fit, workload.data, workload.k)
-    skips = {"covariance_eigh": "not run: d × d is too large" * (d > _MOST_COVARIANCE_COLUMNS)}
+    skips = {"covariance_eigh": covariance_skip(workload)}
     if not sparse.issparse(workload.data):
         slow = n * d * min(n, d) > _MOST_SVD_WORK and not thorough
-        skips["full"] = "not run: needs --thorough" * slow
-        if _is_partial_count(workload):
+        skips["full"] = NEEDS_THOROUGH * slow
+        if is_partial_count(workload):
             skips |= {"arpack": "", "randomized": ""}
     default = _remembered(workload, "default", lambda: fit()._fit_svd_solver)
     return [peer(DEFAULT, fit, note=default)] + [

@@ -12,6 +12,7 @@ from bench.machine import Host
 from bench.records import Role, Row
 
 COUNTING_ERROR = 1e-3
+NEEDS_THOROUGH = "not run: needs --thorough"
 
 _CHEAP_SECONDS = 0.1  # Calls this short take every turn, whether they can win or not.
 _SLOW_SECONDS = 10  # A call this long is timed well enough by one turn.

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+DEFAULT = "scikit-learn default"
+
 Role = Literal["ours", "variant", "peer", "tuned", "baseline"]
 """xpca as users call it; xpca with other settings; another library, stock or tuned; and work
 that only gives a scale, such as a bare product, whose result is not judged."""
@@ -11,9 +13,10 @@ that only gives a scale, such as a bare product, whose result is not judged."""
 FIT = "Fit"
 REAL = "Real data"
 SIZES = "Throughput by size"
-SWEEP_FIT = "Sweep: fit"
+SWEEP_FIT = "Sweep"
 SWEEP_CALLS = "Sweep: other calls"
-GROWTH = "Growth with the rows"
+METHODS = "Methods"
+GPU_FIT = "Fit on the GPU"
 
 
 @dataclass
@@ -66,6 +69,11 @@ class Race:
     def gain(self, row: Row | None) -> float | None:
         """That contender's time over xpca's."""
         return row.seconds / self.ours.seconds if row and row.seconds else None
+
+    def over_floor(self, row: Row) -> float | None:
+        return (
+            row.seconds / (self.floor * self.floor_passes) if row.seconds and self.floor else None
+        )
 
     def target_for(self, row: Row) -> float | None:
         return row.target or (self.target if row is self.fastest("peer") else None)

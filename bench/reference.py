@@ -1,11 +1,11 @@
 """The float64 decomposition that every result is judged by. It shares no code with xpca."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, to_device
+from array_api_compat import array_namespace, is_cupy_array, is_torch_array, to_device
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
@@ -16,11 +16,9 @@ _EPS64 = np.finfo(np.float64).eps
 
 
 def on_host(array: Any) -> np.ndarray:
-    return np.asarray(array.get() if hasattr(array, "get") else _off_device(array), np.float64)
-
-
-def _off_device(array: Any) -> Any:
-    return to_device(array, "cpu") if hasattr(array, "cpu") else array
+    if is_cupy_array(array) or is_torch_array(array):
+        array = to_device(array, "cpu")
+    return np.asarray(array).astype(np.float64)
 
 
 class Reference:
@@ -61,6 +59,9 @@ class Reference:
     def fit_error(self, model: Any) -> float:
         return self.variance_error(model.explained_variance_)
 
+    def scores_error(self, scores: Any) -> float:
+        return self.variance_error(np.asarray(scores).var(axis=0, ddof=1, dtype=np.float64))
+
     def check_contract(self, model: Any) -> None:
         """Assert the bounds of docs/accuracy.md on variances and residuals."""
         single = "32" in str(model.components_.dtype)
@@ -90,6 +91,27 @@ class Reference:
         return on_host(array_namespace(scatter).linalg.eigvalsh(scatter))[::-1] / (self.n - 1)
 
 
+class WeightedReference(Reference):
+    """Of `numpy.cov(data.T, aweights=weights)`, for a NumPy matrix that is not wide."""
+
+    def __init__(self, data: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(data)
+        self.shares = weights / weights.sum()
+
+    @cached_property
+    def key(self) -> str:
+        return f"{fingerprint(self.data)}-{fingerprint(self.shares[:, None])}"
+
+    @cached_property
+    def mean(self) -> Any:
+        return sum(self.shares[span] @ self.data[span] for span in _spans(self.n, self.d))
+
+    def _row_blocks(self) -> Iterator[Any]:
+        factors = np.sqrt(self.shares * (self.n - 1) / (1 - self.shares @ self.shares))
+        for span in _spans(self.n, self.d):
+            yield (self.data[span] - self.mean) * factors[span, None]
+
+
 class SparseReference(Reference):
     """The leading `k` variances of a SciPy matrix, by ARPACK in float64 to full precision."""
 
@@ -110,9 +132,13 @@ class SparseReference(Reference):
         return np.sort(eigsh(covariance, self.k, return_eigenvectors=False))[::-1]
 
 
-def relative_error(found: Any, true: np.ndarray) -> float:
-    """For results other than variances: the largest error over the largest true value."""
-    return float(np.max(abs(on_host(found) - true)) / np.max(abs(true)))
+def error_from(true: Any, rows: slice = slice(None)) -> Callable[[Any], float]:
+    """A judge of other results than variances: the largest error over the largest true value.
+
+    `true` is for these `rows` of a result.
+    """
+    true = on_host(true)
+    return lambda found: np.max(abs(np.atleast_1d(found)[rows] - true)) / np.max(abs(true))
 
 
 def _spans(length: int, breadth: int) -> Iterator[slice]:

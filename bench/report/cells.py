@@ -31,7 +31,8 @@ def times(ratio: float | None) -> str:
 def verdict(ratio: float | None, target: float | None) -> str:
     if ratio is None or target is None:
         return ""
-    return f"{target:.3g}×, {'met' if ratio >= target else 'missed'}"
+    bound = f"{target:.3g}×" if target >= 1 else f"1/{1 / target:.3g}"
+    return f"{bound}, {'met' if ratio >= target else 'missed'}"
 
 
 def escaped(text: str) -> str:

@@ -1,0 +1,58 @@
+"""Work in memory, other than large fits, that has a target of its own."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import xpca
+from bench import workloads
+from bench.calls import row_call
+from bench.fits import race_fits, xpca_fit
+from bench.peers import sklearn_fit
+from bench.race import baseline, ours, peer
+from bench.records import DEFAULT
+from bench.reference import WeightedReference
+from bench.workloads import Recipe, Workload
+
+TABLE = "Transform and small fits"
+
+
+def test_transform(race, quick):
+    workload = Recipe(250_002, 768, 64).build("transform", quick)
+    data = workload.data
+    model = xpca_fit(data, workload.k)
+    call = row_call(model, "transform", data)
+    call["contenders"].append(baseline("bare product", lambda: data @ model.components_.T))
+    race(TABLE, workload.name, **call, data=data, about=workload.about, target=1.3, rounds=8)
+
+
+def test_one_row(race):
+    data = workloads.generate(2000, 768)
+    call = row_call(xpca_fit(data, 64), "transform", data[:1])
+    race(TABLE, "transform of one row", **call, about="768 to 64", target=1, rounds=8)
+
+
+@pytest.mark.parametrize("name", ["digits", "plane"])
+def test_small_fit(race, name):
+    data = load_digits().data if name == "digits" else workloads.generate(100, 2, "float64")
+    workload = Workload(name, data, 10 if name == "digits" else 2)
+    contenders = [
+        ours("xpca", partial(xpca_fit, data, workload.k)),
+        peer(DEFAULT, partial(sklearn_fit, data, workload.k)),
+    ]
+    race_fits(race, TABLE, workload, contenders, target=1, rounds=8)
+
+
+@pytest.mark.parametrize("name", ["narrow", "tall", "images", "square"])
+def test_weights(race, quick, name):
+    workload = workloads.dense(name, quick)
+    data, k = workload.data, workload.k
+    weights = np.random.default_rng(0).uniform(0.1, 2, len(data))
+    contenders = [
+        ours("weighted", lambda: xpca.PCA(k, progress=False).fit(data, sample_weight=weights)),
+        baseline("unweighted", partial(xpca_fit, data, k), target=1 / 1.3),
+    ]
+    error = WeightedReference(data, weights).fit_error
+    race("Weights", name, contenders, error=error, data=data, about=workload.about)

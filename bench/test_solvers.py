@@ -1,0 +1,84 @@
+"""xpca's solvers against each other, by backend, size and workload."""
+
+from functools import partial
+
+import backends
+import numpy as np
+import pytest
+
+from bench import card, workloads
+from bench.fits import race_fits, solver_contenders, xpca_fit
+from bench.machine import HOST
+from bench.race import COUNTING_ERROR, baseline, ours, variant
+from bench.records import SIZES
+from bench.workloads import Recipe
+
+BACKENDS = ["numpy", "torch", "jax", pytest.param("cupy", marks=pytest.mark.gpu)]
+ROWS = [1000, 10_000, 100_000, 1_000_000]
+TIMED_STEPS = 10
+
+
+@pytest.mark.parametrize("n", ROWS)
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_size(race, quick, backend, n):
+    if quick and n > ROWS[0]:
+        pytest.skip("the quick size takes the first")
+    library = backends.load(backend)
+    workload = Recipe(n, 128, 8).build(f"{backend}, {n:,} rows", quick)
+    contenders = solver_contenders(library.asarray(workload.data), workload.k)
+    device = card.current() if backend == "cupy" else HOST
+    race_fits(race, SIZES, workload, contenders, device, rounds=2, facts={"backend": backend})
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", workloads.DENSE)
+def test_workload(race, quick, name):
+    workload = workloads.dense(name, quick)
+    race_fits(race, "Solvers", workload, solver_contenders(workload.data, workload.k))
+
+
+def test_own_solvers(race, thorough, own_workload):
+    contenders = solver_contenders(own_workload.data, own_workload.k, thorough)
+    race_fits(race, "Your data, by solver", own_workload, contenders)
+
+
+@pytest.mark.parametrize("name", ["square", "large"])
+def test_gradient(race, quick, name):
+    workload = workloads.dense(name, quick)
+    fit = partial(xpca_fit, workload.data, workload.k)
+    contenders = [
+        ours("gradient", partial(fit, solver="gradient")),
+        variant("auto", fit, target=1 / 2),
+        baseline("fixed-step loop", partial(climb, workload.data, TIMED_STEPS), target=20),
+    ]
+    record = race_fits(race, "Gradient solver", workload, contenders, rounds=3)
+    steps = steps_to_count(workload.reference.spectrum, workload.k)
+    loop = record.named("fixed-step loop")
+    loop.seconds *= steps / TIMED_STEPS
+    loop.note = f"scaled from {TIMED_STEPS} steps to {steps:,}"
+
+
+def climb(data, steps):
+    axis = np.ones(data.shape[1], data.dtype)
+    for _ in range(steps):
+        axis += data.T @ (data @ axis)
+        axis /= np.linalg.norm(axis)
+
+
+def steps_to_count(spectrum, k):
+    """The steps of one-at-a-time ascent with deflation, run on the diagonalised covariance.
+
+    It has every advantage: the largest step there is, and a stop as soon as a variance counts.
+    """
+    rng = np.random.default_rng(0)
+    found, steps = np.empty((0, len(spectrum))), 0
+    for variance in spectrum[:k]:
+        axis = rng.standard_normal(len(spectrum))
+        while True:
+            axis -= (found @ axis) @ found
+            axis /= np.linalg.norm(axis)
+            if axis @ (spectrum * axis) >= (1 - COUNTING_ERROR) * variance:
+                break
+            axis, steps = spectrum * axis, steps + 1
+        found = np.vstack([found, axis])
+    return steps

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TypeVar
 
+import array_api_compat as compat
 import numpy as np
 
 from xpca._backend import CPU
+from xpca._backend.link import Arrival
 from xpca._backend.threads import run_in_order
 from xpca._sources.base import Block, Loader, Reader, Resources, Source, Work
 from xpca._sources.progress import progress_bar
-from xpca._sources.schedule import Schedule, schedule
+from xpca._sources.schedule import schedule
+from xpca._sources.streaming import Feed, OnHost, open_link
 from xpca._types import BYTES, Array, Float
 
 T = TypeVar("T")
@@ -22,32 +26,45 @@ NO_ROWS = "The data has no rows (0 samples). Pass a matrix with one row for each
 
 
 class LocalSource(Source):
-    def __init__(self, reader: Reader, resources: Resources) -> None:
-        self.reader = reader
-        self.layout = reader.layout
+    def __init__(self, reader: Reader, resources: Resources, sibling: Feed | None = None) -> None:
+        self.reader = self._blocks = reader
+        self.layout = layout = reader.layout
         self.resources = resources
+        self._feed = None
+        if layout.home is resources.backend:
+            return
+        if layout.home is not CPU:
+            self._blocks = OnHost(reader)
+        if resources.backend is not CPU:
+            self._feed = Feed(self._blocks, resources, sibling)
+            self.layout = layout._replace(read_seconds=self._feed.read_seconds)
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
-        with closing(self._run(f, work)) as finished:
+        with self.resources.backend.active(), closing(self._run(f, work, True)) as finished:
             return reduce(merge, (result for _, result in finished))
 
     def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
-        with closing(self._run(f, work)) as finished:
+        with self.resources.backend.active(), closing(self._run(f, work, False)) as finished:
             for block, result in finished:
                 sink(block, result)
 
     def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
         home, n_rows = self.layout.home, self.layout.n_rows
         work = work._replace(row_bytes=work.row_bytes + width * BYTES[dtype])
-        if home is CPU and n_rows is not None and n_rows * width * BYTES[dtype] > CPU.tile_bytes:
+        if home is not CPU:
+            return self._collect_at_home(
+                f, dtype if home.holding(dtype) is home else "float32", work
+            )
+        if n_rows is not None and n_rows * width * BYTES[dtype] > CPU.tile_bytes:
             return self.collect_into(np.empty((n_rows, width), dtype), f, work)
         parts: list[Array] = []
-        dtype = dtype if home.holding(dtype) is home else "float32"
-        self.map(f, lambda _, rows: parts.append(home.asarray(rows, dtype)), work)
-        return parts[0] if len(parts) == 1 else home.xp.concat(parts)
+        self.map(f, lambda _, rows: parts.append(CPU.asarray(rows, dtype)), work)
+        return CPU.stacked(parts)
 
     def collect_into(self, out: Array, f: Callable[[Block], Array], work: Work) -> Array:
         """Write the rows of `f` of every block to the host array `out`."""
+        if self.resources.backend is not CPU:
+            return self._fetch_into(out, f, work)
         filled = 0
 
         def compute(block: Block) -> Array | None:
@@ -73,19 +90,62 @@ class LocalSource(Source):
 
     def transposed(self) -> LocalSource | None:
         reader = self.reader.transposed()
-        return reader and LocalSource(reader, self.resources)
+        return None if reader is None else LocalSource(reader, self.resources, self._feed)
 
     def sampled(self, step: int) -> LocalSource | None:
         reader = self.reader.sampled(step)
-        return reader and LocalSource(reader, replace(self.resources, progress=False))
+        quiet = replace(self.resources, progress=False)
+        return None if reader is None else LocalSource(reader, quiet, self._feed)
 
-    def _run(self, f: Callable[[Block], T], work: Work) -> Generator[tuple[Block, T], None, None]:
-        copied = self.layout.home is not self.resources.backend
-        plan = schedule(self.reader, self.resources, work, copied)
-        tasks = (partial(_apply, f, load) for load in self._loaders(plan))
-        # With one core a worker still pays for a reader that waits on a disk.
-        threaded = plan.workers > 1 or (self.layout.read_seconds and self.resources.backend.is_host)
-        finished = run_in_order(tasks, plan.workers) if threaded else (task() for task in tasks)
+    def _fetch_into(self, out: Array, f: Callable[[Block], Array], work: Work) -> Array:
+        """Each block's rows travel to the host while the next block is worked on."""
+        filled = 0
+        arrivals: deque[Arrival] = deque()
+
+        def store(block: Block, rows: Array) -> None:
+            nonlocal filled
+            arrivals.append(link.fetch(rows, out, filled))
+            filled += rows.shape[0]
+            if len(arrivals) > 1:
+                arrivals.popleft()()
+
+        with closing(open_link(self.resources)) as link:
+            self.map(f, store, work)
+            arrivals.pop()()
+        return out
+
+    def _collect_at_home(self, f: Callable[[Block], Array], dtype: Float, work: Work) -> Array:
+        """Write into one array where the library can, since joining parts holds them twice."""
+        home, n_rows = self.layout.home, self.layout.n_rows
+        parts: list[Array] = []
+        out, filled = None, 0
+
+        def store(block: Block, rows: Array) -> None:
+            nonlocal out, filled
+            with home.active():
+                rows = home.asarray(rows, dtype)
+                count, width = rows.shape
+                if not filled and n_rows not in (None, count) and compat.is_writeable_array(rows):
+                    out = home.xp.empty((n_rows, width), dtype=rows.dtype, device=home.device)
+                if out is None:
+                    parts.append(rows)
+                else:
+                    out[filled : filled + count, :] = rows
+            filled += count
+
+        self.map(f, store, work)
+        if out is not None:
+            return out
+        with home.active():
+            return home.stacked(parts)
+
+    def _run(
+        self, f: Callable[[Block], T], work: Work, fitting: bool
+    ) -> Generator[tuple[Block, T], None, None]:
+        if self._feed is None:
+            finished = self._in_place(f, work)
+        else:
+            finished = _applied(f, self._feed.blocks(work, fitting))
         bar = progress_bar(self.resources.progress, work.label, self.layout.n_rows)
         empty = True
         with bar as advance, closing(finished):
@@ -96,17 +156,23 @@ class LocalSource(Source):
         if empty:
             raise ValueError(NO_ROWS)
 
-    def _loaders(self, plan: Schedule) -> Iterator[Loader]:
-        loaders = self.reader.loaders(plan.rows)
-        if self.layout.home is self.resources.backend:
-            return loaders
-        return (partial(self._moved, load) for load in loaders)
-
-    def _moved(self, load: Loader) -> Block:
-        block = load()
-        return block._replace(values=self.resources.backend.asarray(block.values))
+    def _in_place(
+        self, f: Callable[[Block], T], work: Work
+    ) -> Generator[tuple[Block, T], None, None]:
+        plan = schedule(self._blocks, self.resources, work, copied=False)
+        tasks = (partial(_apply, f, load) for load in self._blocks.loaders(plan.rows))
+        # With one core a worker still pays for a reader that waits on a disk.
+        threaded = plan.workers > 1 or (self.layout.read_seconds and self.resources.backend.is_host)
+        return run_in_order(tasks, plan.workers) if threaded else (task() for task in tasks)
 
 
 def _apply(f: Callable[[Block], T], load: Loader) -> tuple[Block, T]:
     block = load()
     return block, f(block)
+
+
+def _applied(
+    f: Callable[[Block], T], blocks: Generator[Block, None, None]
+) -> Generator[tuple[Block, T], None, None]:
+    with closing(blocks):
+        yield from ((block, f(block)) for block in blocks)

@@ -1,0 +1,186 @@
+"""Feed a device with blocks from the host, and keep them there between passes if they fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from xpca._backend import CPU, is_sparse
+from xpca._backend.link import LINK_BANDWIDTH, Arrival, Link, link_to
+from xpca._backend.threads import run_in_order
+from xpca._budget import Budget
+from xpca._sources.base import Block, Layout, Loader, Reader, Resources, Work
+from xpca._sources.schedule import Schedule, least_bytes, schedule
+
+# Copying overlaps all work but the last block's, so blocks are many, yet each fills the device.
+_BLOCKS_PER_PASS = 8
+_SMALLEST_BLOCK_TILES = 1 / 4
+_LARGEST_BLOCK_TILES = 4
+# Kept blocks leave this much of the device's budget for a pass to work in.
+_SPARE_SHARE = 1 / 8
+_SPARE_TILES = 8
+_SPARE_ROWS = 32
+# Of the host's budget, for each direction.
+_PINNED_SHARE = 1 / 8
+_MOST_LOADERS = 8
+# Beside one for each loader: one queued, one being copied and one just copied.
+_HOST_BLOCKS_UNDER_WAY = 3
+# On the device, a stored entry is at most a float64 and its index.
+_SPARSE_ENTRY_BYTES = 12
+
+
+def open_link(resources: Resources) -> Link:
+    host = Budget(CPU, resources.budget.stated)
+    return link_to(resources.backend, CPU.threads, _PINNED_SHARE * host.limit)
+
+
+class OnHost(Reader):
+    """Another library's blocks as NumPy's or SciPy's."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.layout = reader.layout._replace(home=CPU)
+        self.loaded_row_bytes = reader.loaded_row_bytes + reader.layout.row_bytes
+        self.buffer_bytes = reader.buffer_bytes
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        # Copied in the calling thread, since a worker isn't on the stream that made the data.
+        for load in self.reader.loaders(rows):
+            with self.reader.layout.home.active():
+                block = load()
+                values = (
+                    block.values.get() if is_sparse(block.values) else CPU.asarray(block.values)
+                )
+            yield partial(block._replace, values=values)
+
+
+class Kept(Reader):
+    """Blocks on the device."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.blocks: list[Block] = []
+        self.size = 0.0
+        self.lost_carried = False
+        """Whether the blocks came with labels. Those would fill the host, and aren't kept."""
+
+    def add(self, block: Block) -> None:
+        self.blocks.append(block._replace(carried=None))
+        self.size += block.values.shape[0] * self.layout.row_bytes
+        self.lost_carried |= block.carried is not None
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        for block in self.blocks:
+            count = block.values.shape[0]
+            for start in range(0, count, rows):
+                yield partial(_part, block, start, min(start + rows, count))
+
+
+def _part(block: Block, start: int, stop: int) -> Block:
+    if stop - start == block.values.shape[0]:
+        return block
+    weights = None if block.weights is None else block.weights[start:stop]
+    return Block(block.values[start:stop, :], block.start + start, weights, block.place)
+
+
+class Feed:
+    """The blocks of a host reader, on the device. The host's budget and the device's both hold."""
+
+    def __init__(self, reader: Reader, resources: Resources, sibling: Feed | None = None) -> None:
+        self.reader = reader
+        self.resources = resources
+        # A source shares the device with its transpose and its samples, while they live.
+        self._shelf: WeakKeyDictionary[Feed, Kept]
+        self._shelf = WeakKeyDictionary() if sibling is None else sibling._shelf
+        layout, limit = reader.layout, resources.budget.limit
+        stored = _SPARSE_ENTRY_BYTES * (layout.density or 0) * layout.n_columns
+        row_bytes = max(layout.row_bytes, stored)
+        self._on_device = layout._replace(row_bytes=row_bytes, read_seconds=0.0)
+        self._size = None if layout.n_rows is None else layout.n_rows * row_bytes
+        spare = min(_SPARE_SHARE * limit, _SPARE_TILES * resources.backend.tile_bytes)
+        self._spare = max(spare, _SPARE_ROWS * row_bytes)
+        fits = self._size is not None and self._size + 2 * self._spare <= limit
+        # Every route pays for the first pass alike, so data that is kept costs nothing to read.
+        self.read_seconds = 0.0 if fits else layout.read_seconds + layout.row_bytes / LINK_BANDWIDTH
+
+    def blocks(self, work: Work, fitting: bool) -> Generator[Block, None, None]:
+        """One pass. Only a fit may come back for another, and only a fit can do without labels."""
+        room = self._make_room(work, fitting and self not in self._shelf)
+        work = work._replace(held_bytes=work.held_bytes + self._shelved() + room)
+        kept = self._shelf.get(self)
+        if kept is not None and (fitting or not kept.lost_carried):
+            rows = schedule(kept, self.resources, work, copied=False).rows
+            yield from (load() for load in kept.loaders(rows))
+            return
+        kept = Kept(self._on_device) if room else None
+        with closing(self._stream(work)) as blocks:
+            for block in blocks:
+                if kept is not None:
+                    kept.add(block)
+                    if self._size is None and kept.size > room:
+                        kept, self._size = None, math.inf
+                yield block
+        if kept is not None:
+            self._shelf[self] = kept
+
+    def _shelved(self) -> float:
+        return sum(kept.size for kept in self._shelf.values())
+
+    def _make_room(self, work: Work, keep: bool) -> float:
+        """Drop kept blocks that are in the way. Gives the bytes that this pass may keep."""
+        needed = least_bytes(work, self._on_device.n_columns) + self._spare
+        room = self.resources.budget.limit - needed
+        if self._shelved() > room:
+            self._shelf.clear()
+        if not keep:
+            return 0
+        if self._size is None:
+            return max(0, room - self._shelved())
+        if self._shelved() <= self._size <= room < self._shelved() + self._size:
+            self._shelf.clear()
+        return self._size if self._shelved() + self._size <= room else 0
+
+    def _stream(self, work: Work) -> Generator[Block, None, None]:
+        """Each block is given out once the copy of the next has been started."""
+        with closing(open_link(self.resources)) as link:
+            rows, workers = self._within_host_budget(self._rows(work), link)
+            loaders = self.reader.loaders(rows)
+            reads = self.reader.loaded_row_bytes or self.reader.layout.read_seconds
+            loaded = run_in_order(loaders, workers) if reads else (load() for load in loaders)
+            ahead: list[tuple[Block, Arrival]] = []
+            with closing(loaded):
+                for block in loaded:
+                    ahead.append((block, link.send(block.values)))
+                    if len(ahead) > 1:
+                        yield _arrived(*ahead.pop(0))
+            if ahead:
+                yield _arrived(*ahead.pop())
+
+    def _rows(self, work: Work) -> int:
+        tile = self.resources.backend.tile_bytes
+        share = 0 if self._size is None else self._size / _BLOCKS_PER_PASS
+        size = max(_SMALLEST_BLOCK_TILES * tile, 8 * work.result_bytes)
+        if not self.reader.loaded_row_bytes:  # Views take no host memory at any size.
+            size = max(size, min(share, _LARGEST_BLOCK_TILES * tile))
+        most = schedule(Kept(self._on_device), self.resources, work, copied=True).rows
+        return min(most, math.ceil(size / self._on_device.row_bytes))
+
+    def _within_host_budget(self, rows: int, link: Link) -> Schedule:
+        reader, host = self.reader, Budget(CPU, self.resources.budget.stated)
+        fixed = reader.buffer_bytes + 2 * link.pinned_bytes
+        # Sparse blocks bypass the lanes, and CuPy pins a copy of each.
+        pinned = 0 if reader.layout.density is None else reader.layout.row_bytes
+        row_bytes = reader.loaded_row_bytes + pinned
+        host.require(fixed + (1 + _HOST_BLOCKS_UNDER_WAY) * row_bytes, "Reading the data")
+        if not row_bytes:
+            return Schedule(rows, 1)
+        room = int((host.limit - fixed) / row_bytes)
+        workers = max(1, min(CPU.threads, _MOST_LOADERS, room // rows - _HOST_BLOCKS_UNDER_WAY))
+        return Schedule(max(1, min(rows, room // (workers + _HOST_BLOCKS_UNDER_WAY))), workers)
+
+
+def _arrived(block: Block, arrival: Arrival) -> Block:
+    return block._replace(values=arrival())

@@ -144,3 +144,12 @@ checkpoint_option = click.option(
     metavar="PATH",
     help="A folder for the fit's progress, so that a killed job can go on.",
 )
+model_argument = click.argument("model_path", metavar="MODEL")
+
+
+def apply_options(inputs: str) -> Callable[[Callback], Callback]:
+    """The arguments of a command that runs a saved model over files."""
+    paths = click.argument("paths", metavar=inputs, nargs=-1, required=True)
+    return lambda callback: model_argument(
+        paths(output_options(force_option(run_options(reading_options(callback)))))
+    )

@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xpca._cli import options
+from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
+
+if TYPE_CHECKING:
+    from xpca._model import Model
+
+_MOST_ROWS = 20
+
+
+@click.command("info")
+@options.model_argument
+@click.option("--json", "as_json", is_flag=True, help="Print every figure, as JSON.")
+def command(model_path: str, as_json: bool) -> None:
+    """Describe a saved model."""
+    import json
+
+    from xpca._model_file import read_model
+
+    model = read_model(model_path)
+    if as_json:
+        click.echo(json.dumps(_facts(model), indent=2))
+    else:
+        click.echo("\n".join([*(labelled(*line) for line in _lines(model)), "", *_table(model)]))
+
+
+def _facts(model: Model) -> dict[str, Any]:
+    from math import isfinite
+
+    from xpca._model_file import describe
+
+    facts = describe(model)
+    del facts["written_by"]
+    facts["report"]["residuals"] = [
+        r if isfinite(r) else None for r in model.report.residuals.tolist()
+    ]
+    return {
+        **facts,
+        "n_components": len(model.variances),
+        "n_features": len(model.mean),
+        "dtype": str(model.dtype),
+        "mergeable": model.moments is not None,
+        "explained_variance": model.variances.tolist(),
+        "explained_variance_ratio": model.ratios.tolist(),
+        "noise_variance": float(model.noise_variance),
+        "total_variance": float(model.total_variance),
+    }
+
+
+def _lines(model: Model) -> Iterator[Line]:
+    yield shape_line(model.n_samples, len(model.mean))
+    if model.names is not None:
+        yield "Columns", listed(model.names)
+    chosen = model.options
+    traits = {
+        "scaled": chosen.scale,
+        "whitened": chosen.whiten,
+        "imputed": chosen.missing != "error",
+    }
+    yield "Scores", ", ".join([str(model.dtype), *(trait for trait in traits if traits[trait])])
+    yield from model_lines(model)
+    yield "Mergeable", "no" if model.moments is None else "yes: partial_fit and merge work"
+
+
+def _table(model: Model) -> Iterator[str]:
+    yield f"{'':<8}{'variance':>14}{'share':>10}{'total':>10}"
+    rows = zip(model.variances[:_MOST_ROWS], model.ratios, model.ratios.cumsum(), strict=False)
+    for number, (variance, share, total) in enumerate(rows, 1):
+        yield f"{f'PC{number}':<8}{variance:>14.6g}{share:>10.2%}{total:>10.2%}"
+    if len(model.variances) > _MOST_ROWS:
+        yield f"... and {len(model.variances) - _MOST_ROWS:,} more, which --json lists."

@@ -1,0 +1,159 @@
+"""The inputs of one run of a command: opened, described, fitted, and watched for changes."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any, Self
+
+import click
+
+from xpca import __version__
+from xpca._budget import parse_size
+from xpca._checkpoint import Checkpoint, CheckpointedSource
+from xpca._cli.errors import as_line
+from xpca._cli.options import Flags
+from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
+from xpca._fit import fit
+from xpca._model import Model
+from xpca._options import Options
+from xpca._output.identity import stamp
+from xpca._sources import Source, open_source
+from xpca._sources.files import Files, open_files
+
+# In the log of a long job the shape should come at once. A short one that fails gives one line.
+_LONG_JOB_BYTES = 256 << 20
+
+
+class Job(ExitStack):
+    """Opening it checks every shard's header. `names` are the columns to take from tables."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        reading: Flags,
+        running: Flags,
+        model: Model | None = None,
+        names: tuple[str, ...] | None = None,
+    ) -> None:
+        super().__init__()
+        self.running = running
+        self.memory = None if running["memory"] is None else parse_size(running["memory"])
+        self.files = Files(paths, **reading)
+        self.reader = open_files(self.files, names or (model and model.names))
+        self.stamps = {path: stamp(path) for path in self.reader.paths}
+        self.n_rows = self.reader.layout.n_rows
+        self._width = model and len(model.variances)
+        self._whole: Source | None = None
+        self._held: list[Line] | None = []
+
+    def __enter__(self) -> Self:
+        self.say("Files", listed(self.reader.paths))
+        for label, names in (
+            ("Analysed", self.reader.analysed),
+            ("Carried", self.reader.carried),
+            ("Left out", self.reader.left_out),
+        ):
+            if names:
+                self.say(label, listed(names))
+        return self
+
+    def __exit__(self, kind: Any, *error: Any) -> bool:
+        if kind is None:
+            self._release()
+        return bool(super().__exit__(kind, *error))
+
+    def say(self, label: str, text: str) -> None:
+        """Add a line to the summary."""
+        if self._held is not None:
+            self._held.append((label, text))
+        elif label == "Warning" or not self.running["quiet"]:
+            click.echo(labelled(label, text), err=True)
+
+    def warn(self, text: str) -> None:
+        self.say("Warning", as_line(text))
+
+    def _release(self) -> None:
+        if self._held is not None:
+            held, self._held = self._held, None
+            for line in (shape_line(self.n_rows, self.reader.layout.n_columns), *held):
+                self.say(*line)
+
+    def source(self, shards: Sequence[int] | None = None) -> Source:
+        """All the shards or some, where the flags say they are to be read."""
+        if shards is not None and len(shards) < len(self.reader.shards):
+            return self._open(self.reader.select(shards))
+        self._whole = self._whole or self._open(self.reader)
+        return self._whole
+
+    def _open(self, reader: Any) -> Source:
+        device, address, bars = (self.running[flag] for flag in ("device", "scheduler", "progress"))
+        progress = bars if bars is not None else not self.running["quiet"] and "auto"
+        if address is None:
+            source = open_source(
+                reader, device=device, memory=self.memory, progress=progress, width=self._width
+            )
+            place = source.resources.backend.name
+        else:
+            from xpca._sources.dask import cluster_source
+
+            cluster = cluster_source(reader.shards, address, device, self.memory, progress)
+            source, place = self.enter_context(cluster), f"the workers of {address}"
+        if self._whole is None:
+            self.say("Device", f"{place} (chosen automatically)" if device == "auto" else place)
+        if bars or sys.stderr.isatty() or sum(map(os.path.getsize, reader.paths)) > _LONG_JOB_BYTES:
+            self._release()
+        return source
+
+    def fit(self, fitting: Flags, checkpoint: Checkpoint | None = None) -> Model:
+        options = Options(**fitting)
+        self._width = options.n_components if isinstance(options.n_components, int) else None
+        source = self.source()
+        if checkpoint is not None:
+            checkpoint.begin()
+            source = CheckpointedSource(source, checkpoint)
+        model = fit(source, options)
+        self.require_unchanged()
+        if checkpoint is not None and checkpoint.resumed:
+            self.say("Resumed", f"from {checkpoint.folder}")
+        self.describe(model)
+        return model
+
+    def describe(self, model: Model) -> None:
+        """Summarise a model of these inputs."""
+        if self.n_rows is None and self.files.weights is None:
+            self.n_rows = model.n_samples
+            if self._held is None:
+                self.say(*shape_line(self.n_rows, self.reader.layout.n_columns))
+        for line in model_lines(model):
+            self.say(*line)
+        if not model.report.converged:
+            self.warn(str(model.report.shortfall))
+
+    def require_unchanged(self, paths: Iterable[str] | None = None) -> None:
+        for path in self.stamps if paths is None else paths:
+            if stamp(path) != self.stamps[path]:
+                raise ValueError(f"{path} changed while it was being read. Run the job again.")
+
+    def reading_flags(self) -> dict[str, Any]:
+        return _as_flags({k: v for k, v in asdict(self.files).items() if k != "paths"})
+
+    def identity(self, fitting: Flags) -> dict[str, Any]:
+        """All that a fit of these inputs depends on."""
+        paths = [os.path.realpath(path) for path in self.reader.paths]
+        return {
+            "the version of xpca": __version__,
+            # As text, because 1 and 1.0 are equal numbers and different requests.
+            **{flag: repr(value) for flag, value in _as_flags(fitting).items()},
+            **self.reading_flags(),
+            "the list of inputs": paths,
+            **dict(zip(paths, map(self.stamps.get, self.reader.paths), strict=True)),
+        }
+
+
+def _as_flags(values: Flags) -> dict[str, Any]:
+    return {
+        "-k" if name == "n_components" else f"--{name.replace('_', '-')}": value
+        for name, value in values.items()
+    }

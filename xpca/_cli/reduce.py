@@ -1,0 +1,40 @@
+import click
+
+from xpca._cli import options
+from xpca._cli.options import Flags
+
+
+@click.command("reduce")
+@options.inputs_argument
+@options.fit_options
+@options.output_options
+@click.option("--model", "model_path", metavar="MODEL", help="Also save the model.")
+@options.force_option
+@options.checkpoint_option
+@options.run_options
+@options.reading_options
+def command(
+    paths: tuple[str, ...],
+    model_path: str | None,
+    force: bool,
+    checkpoint: str | None,
+    fitting: Flags,
+    writing: Flags,
+    running: Flags,
+    reading: Flags,
+) -> None:
+    """Fit a model, and write the scores of every row.
+
+    Each INPUT is a file or a quoted glob. Their rows, in order, make one matrix.
+    """
+    from xpca._cli.destinations import destination
+    from xpca._cli.fitting import Fitting, require_distinct
+    from xpca._cli.job import Job
+
+    require_distinct(writing["output"], model_path, checkpoint)
+    with Job(paths, reading, running) as job:
+        out = destination(job, writing, force)
+        fit = Fitting(job, fitting, force, model_path, checkpoint, out.state)
+        out.check_before_fit(fit.least_count, fit.finished)
+        out.write(fit.run())
+        fit.finish()

@@ -1,0 +1,48 @@
+"""Tell whether a file or a value is the one that an earlier run saw."""
+
+import hashlib
+import os
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpca._backend import Backend, to_numpy
+from xpca._output.atomic import PathLike
+
+
+def stamp(path: PathLike) -> str:
+    """Changes whenever a file, or any file under a folder, is written, replaced or moved.
+
+    The status-change time shows an edit even if the size and the modification time were put back.
+    """
+    root = Path(os.path.realpath(path))
+    files = sorted(filter(Path.is_file, root.rglob("*"))) if root.is_dir() else [root]
+    found = ((str(file), file.stat()) for file in files)
+    return digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found])
+
+
+def digest(value: Any) -> str:
+    """A hash of anything picklable, which is the same in another process."""
+    total = hashlib.sha256()
+    pickler = _ByValue(SimpleNamespace(write=total.update))
+    pickler.fast = True  # With a memo, the bytes would depend on which equal objects are shared.
+    pickler.dump(value)
+    return total.hexdigest()[:32]
+
+
+class _ByValue(pickle.Pickler):
+    """Only walks a value. Its bytes are never stored or loaded."""
+
+    def persistent_id(self, obj: Any) -> str | None:
+        if isinstance(obj, Backend):
+            return obj.name
+        if isinstance(obj, type) or not compat.is_array_api_obj(obj):
+            return None
+        array = to_numpy(obj)
+        entries = array.ravel("K").view(np.uint8)
+        order = np.argsort(array.strides).tolist() if min(array.shape, default=0) > 1 else None
+        return f"{array.dtype.str}{array.shape}{order}{hashlib.sha256(entries.data).hexdigest()}"

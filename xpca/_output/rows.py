@@ -1,0 +1,154 @@
+"""Stream a function of each block into files or an array."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpca._backend import CPU, backend_of
+from xpca._output.atomic import PathLike, check_output, protect_inputs, require_space, whole_file
+from xpca._output.formats import Format, Npy, Write, format_class, require_kind
+from xpca._sources.base import Block, Source
+
+if TYPE_CHECKING:
+    from xpca._apply import RowMap
+
+
+def write_rows(source: Source, row_map: RowMap, out: Any) -> Any:
+    """Write `row_map` of every row to `out`: a path, or an array of the right shape."""
+    row_map.check(source)
+    if isinstance(out, str | os.PathLike):
+        _write_file(source, row_map, out)
+    else:
+        _fill(source, row_map, out)
+    return out
+
+
+def score_names(count: int) -> tuple[str, ...]:
+    return tuple(f"PC{number}" for number in range(1, count + 1))
+
+
+def stream(
+    source: Source,
+    row_map: RowMap,
+    form: Format,
+    write: Callable[[Block, Any], None],
+    longest: int | None,
+) -> int:
+    """Hand `write` each block and its encoded result, and count the rows.
+
+    No file has more than `longest` rows.
+    """
+    n_rows = 0
+
+    def sink(block: Block, encoded: Any) -> None:
+        nonlocal n_rows
+        n_rows += block.values.shape[0]
+        write(block, encoded)
+
+    work = form.added_to(row_map.work(source), longest)
+    with source.resources.backend.active():
+        source.map(partial(_encode, row_map, form), sink, work)
+    return n_rows
+
+
+def _encode(row_map: RowMap, form: Format, block: Block) -> Any:
+    return form.encode(_narrowed(CPU.asarray(row_map(block)), form.dtype, block), block.carried)
+
+
+def _narrowed(rows: np.ndarray, dtype: np.dtype, block: Block) -> np.ndarray:
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            return rows.astype(dtype, copy=False)
+    except FloatingPointError:
+        row, column = np.unravel_index(np.argmax(np.abs(rows)), rows.shape)
+        place = f" of {block.place}" if block.place else ""
+        raise ValueError(
+            f"Row {block.start + int(row)}{place} gives {rows[row, column]:.6g}, and {dtype} ends "
+            f"at {np.finfo(dtype).max:.6g}. Write a wider type, or fit with whiten=True."
+        ) from None
+
+
+def _write_file(source: Source, row_map: RowMap, path: PathLike) -> None:
+    kind, reader = require_kind(path), getattr(source, "reader", None)
+    check_output(path, _files_behind(reader))
+    form = format_class(kind)(
+        kind,
+        row_map.width,
+        np.dtype(row_map.dtype(source)),
+        score_names(row_map.width),
+        getattr(reader, "carried_schema", None),
+        source.resources.budget.limit,
+    )
+    require_space(path, form.disk_bytes(source.layout.n_rows or 0))
+    with whole_file(path) as file, form.writing(file) as write:
+        stream(source, row_map, form, lambda _, rows: write(rows), source.layout.n_rows)
+
+
+def _files_behind(reader: Any) -> list[str]:
+    return [*getattr(reader, "paths", ()), *_mapped_file(getattr(reader, "array", None))]
+
+
+def _mapped_file(array: Any) -> list[str]:
+    mapped = _memory_map(array)
+    return [] if mapped is None or mapped.filename is None else [mapped.filename]
+
+
+def _memory_map(array: Any) -> np.memmap | None:
+    """The `memmap` that `array` is a view of."""
+    while isinstance(getattr(array, "base", None), np.ndarray):
+        array = array.base
+    return array if isinstance(array, np.memmap) else None
+
+
+def _fill(source: Source, row_map: RowMap, out: Any) -> None:
+    dtype, reader = _float_type(out), getattr(source, "reader", None)
+    held = getattr(reader, "array", None)
+    on_host = isinstance(out, np.ndarray) and isinstance(held, np.ndarray)
+    if out is held or (on_host and np.shares_memory(out, held)):
+        raise ValueError("out shares memory with the input. Pass another array.")
+    protect_inputs(_mapped_file(out), _files_behind(reader))
+    n_rows, filled = source.layout.n_rows, 0
+
+    def require_rows(right: bool, count: object) -> None:
+        if not right or tuple(out.shape[1:]) != (row_map.width,):
+            raise ValueError(
+                f"out has the shape {tuple(out.shape)}, and the result has {count} rows of "
+                f"{row_map.width} columns. Pass an array of that shape."
+            )
+
+    def store(block: Block, rows: np.ndarray) -> None:
+        nonlocal filled
+        start, filled = filled, filled + len(rows)
+        require_rows(filled <= out.shape[0], "more")
+        out[start:filled, :] = backend_of(out).asarray(rows) if is_array else rows
+        _release_pages(out)
+
+    is_array = compat.is_array_api_obj(out)
+    require_rows(n_rows is None or tuple(out.shape[:1]) == (n_rows,), n_rows or "some")
+    stream(source, row_map, Npy("npy", row_map.width, dtype), store, n_rows)
+    require_rows(filled == out.shape[0], filled)
+
+
+def _float_type(out: Any) -> np.dtype:
+    if not (hasattr(out, "shape") and hasattr(out, "__setitem__")) or compat.is_jax_array(out):
+        raise TypeError(f"out must be a path or a writable array, not {type(out).__name__}.")
+    name = str(getattr(out.dtype, "name", out.dtype)).rpartition(".")[2]
+    if name not in ("float16", "float32", "float64"):
+        raise ValueError(f"out must hold float16, float32 or float64, not {out.dtype}.")
+    return np.dtype(name)
+
+
+def _release_pages(out: Any) -> None:
+    """Written pages of a shared map stay in the file's cache, but stop counting as ours."""
+    mapped = _memory_map(out)
+    pages = None if mapped is None or mapped.mode == "c" else mapped.base
+    if isinstance(pages, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        pages.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,186 @@
+"""Parquet and CSV: the carried columns, then one named column for each number."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cache, cached_property
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from xpca._output.formats import Format, Write
+from xpca._sources.base import Work
+
+_LARGEST_GROUP_BYTES = 64 << 20
+_GROUPS_PER_BUDGET = 12
+# Parquet keeps this much for each column of each row group, until it writes the footer.
+_FOOTER_BYTES_PER_CHUNK = 1500
+# Arrow's description of one column of a block.
+_BYTES_PER_ARRAY = 1000
+
+_CHARACTERS = {2: 6, 4: 10, 8: 18}
+_SECONDS_PER_CHARACTER = 5e-9
+_FORMULA = r"^\s*[=+\-@]\s*\S"
+_SIGNED_NUMBER = r"^\s*[+\-][\d.,]+([eE][+\-]?\d+)?\s*$"
+
+
+class _Table(Format):
+    @cached_property
+    def _number_names(self) -> list[str]:
+        return list(self.names or (f"x{column}" for column in range(self.width)))
+
+    def _empty(self) -> pa.Table:
+        """A table of no rows, which shows before any work whether the columns can be written."""
+        fields = list(self.carried or ())
+        if clashes := sorted({field.name for field in fields} & set(self._number_names)):
+            raise ValueError(
+                f"The carried column {clashes[0]!r} has the name of an output column. "
+                "Leave it out with --exclude, or rename it."
+            )
+        nothing = [pa.nulls(0, field.type) for field in fields]
+        carried = pa.Table.from_arrays(nothing, schema=pa.schema(fields))
+        return self._table(np.empty((0, self.width), self.dtype), carried)
+
+    def _table(self, rows: np.ndarray, carried: pa.Table | None) -> pa.Table:
+        # From buffers, because `pa.array` would import pandas.
+        kind = pa.from_numpy_dtype(rows.dtype)
+        numbers = [
+            pa.Array.from_buffers(kind, len(rows), [None, pa.py_buffer(column)])
+            for column in np.ascontiguousarray(rows.T)
+        ]
+        if not self.carried or carried is None:
+            return pa.Table.from_arrays(numbers, self._number_names)
+        names = [*carried.column_names, *self._number_names]
+        return pa.Table.from_arrays([*carried.columns, *numbers], names)
+
+
+class Parquet(_Table):
+    @property
+    def _group_bytes(self) -> float:
+        return min(_LARGEST_GROUP_BYTES, self.budget / _GROUPS_PER_BUDGET)
+
+    def encode(self, rows: np.ndarray, carried: Any) -> tuple[np.ndarray, Any]:
+        return rows, carried
+
+    @contextmanager
+    def writing(self, file: BinaryIO) -> Iterator[Write]:
+        import pyarrow.parquet
+
+        schema = self._empty().schema
+        labels = schema.names[: -self.width]
+        # Scores neither repeat nor compress.
+        writer = pyarrow.parquet.ParquetWriter(
+            file,
+            schema,
+            use_dictionary=labels,
+            write_statistics=labels,
+            compression=dict.fromkeys(labels, "snappy") or "none",
+        )
+        blocks: list[tuple[np.ndarray, Any]] = []
+        size = 0
+
+        def flush() -> None:
+            nonlocal size
+            numbers = np.empty((sum(len(rows) for rows, _ in blocks), self.width), self.dtype, "F")
+            np.concatenate([rows for rows, _ in blocks], out=numbers)
+            carried = pa.concat_tables(table for _, table in blocks) if labels else None
+            blocks.clear()
+            size = 0
+            writer.write_table(self._table(numbers, carried))
+
+        def write(block: tuple[np.ndarray, Any]) -> None:
+            nonlocal size
+            blocks.append(block)
+            size += block[0].nbytes + (block[1].nbytes if labels else 0)
+            if size >= self._group_bytes:
+                flush()
+
+        with closing(writer):
+            yield write
+            if blocks:
+                flush()
+
+    def added_to(self, work: Work, n_rows: int | None) -> Work:
+        work = super().added_to(work, n_rows)
+        size = self._group_bytes if n_rows is None else self.disk_bytes(n_rows)
+        groups = size // self._group_bytes + 1
+        footer = self.width * (_BYTES_PER_ARRAY + groups * _FOOTER_BYTES_PER_CHUNK)
+        return work._replace(held_bytes=work.held_bytes + 3 * min(size, self._group_bytes) + footer)
+
+
+class Text(_Table):
+    """CSV or TSV in UTF-8. Text is always quoted, and numbers never are."""
+
+    def encode(self, rows: np.ndarray, carried: Any) -> tuple[Any, int]:
+        if rows.dtype == np.float16:
+            rows = _short_halves()[rows.view(np.uint16)]
+        formulas = 0
+        if self.carried and carried is not None:
+            screened = [self._screen(column) for column in carried.columns]
+            carried = pa.Table.from_arrays([column for column, _ in screened], carried.column_names)
+            formulas = sum(count for _, count in screened)
+        return self._text(self._table(rows, carried), header=False), formulas
+
+    @contextmanager
+    def writing(self, file: BinaryIO) -> Iterator[Write]:
+        def write(block: tuple[Any, int]) -> None:
+            file.write(block[0])
+            self.formulas += block[1]
+
+        for field in self.carried or ():
+            if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
+                raise ValueError(
+                    f"The carried column {field.name!r} holds {field.type}, which CSV can't. "
+                    "Write Parquet, or leave it out with --exclude."
+                )
+        empty = self._empty()
+        names, formulas = self._screen(pa.array(empty.column_names))
+        write((self._text(empty.rename_columns(names.to_pylist()), header=True), formulas))
+        yield write
+
+    def _text(self, table: pa.Table, header: bool) -> Any:
+        delimiter = "\t" if self.kind.startswith("tsv") else ","
+        sink = pa.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(include_header=header, delimiter=delimiter)
+        pyarrow.csv.write_csv(table, sink, options)
+        # A gzip file may be a series of members, so the workers compress too.
+        text = sink.getvalue()
+        return gzip.compress(text, compresslevel=1, mtime=0) if self.kind.endswith(".gz") else text
+
+    def _screen(self, column: Any) -> tuple[Any, int]:
+        """`column` as it is to be written, and how many formulas that holds."""
+        import pyarrow.compute as pc
+
+        kind = getattr(column.type, "value_type", column.type)
+        if not any(word in str(kind) for word in ("string", "binary")):
+            return column, 0
+        text = column.cast(pa.string())
+        formula = pc.and_not(
+            pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+        )
+        if self.escape_formulas:
+            return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text), 0
+        return text, pc.sum(formula, min_count=0).as_py()
+
+    def disk_bytes(self, n_rows: int) -> float:
+        if self.kind.endswith(".gz"):
+            return super().disk_bytes(n_rows)
+        return n_rows * self.width * _CHARACTERS[self.dtype.itemsize]
+
+    def added_to(self, work: Work, n_rows: int | None) -> Work:
+        work = super().added_to(work, n_rows)
+        characters = self.width * _CHARACTERS[self.dtype.itemsize]
+        return work._replace(
+            row_seconds=work.row_seconds + characters * _SECONDS_PER_CHARACTER,
+            # Arrow turns each column into strings, joins them, and grows its output by doubling.
+            row_bytes=work.row_bytes + 6 * characters,
+            held_bytes=work.held_bytes + 4 * self.width * _BYTES_PER_ARRAY,
+        )
+
+
+@cache
+def _short_halves() -> np.ndarray:
+    """For each float16, the float32 of its shortest decimal. Arrow would print 13 digits."""
+    return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(str).astype(np.float32)

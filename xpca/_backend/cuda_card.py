@@ -1,7 +1,7 @@
 """CuPy on one card. This is the code that only a GPU can run."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import array_api_compat.cupy as xp
@@ -24,7 +24,10 @@ _GEMM_TYPES = {
 
 
 class CudaCard(Card, Staging):
-    """All work is queued on the calling thread's current stream of this card."""
+    """All work is queued on the calling thread's current stream of this card.
+
+    CuPy's elementwise kernels walk along rows, so a column-ordered matrix is turned for them.
+    """
 
     def __init__(self, index: int) -> None:
         facts = runtime.getDeviceProperties(index)
@@ -48,6 +51,10 @@ class CudaCard(Card, Staging):
         with self.device, cupyx.errstate(linalg="raise"):
             yield
 
+    def between_passes(self, seconds: float) -> AbstractContextManager[Any]:
+        # A check would stall each factorisation. A failed one shows in the step's residuals.
+        return cupyx.errstate(linalg="ignore")
+
     def free_bytes(self) -> int:
         with self.device:
             pool = cupy.get_default_memory_pool()
@@ -60,7 +67,15 @@ class CudaCard(Card, Staging):
 
     def asarray(self, array: Array, dtype: Float | None = None) -> Array:
         with self.device:
-            return _sparse_on_card(array) if is_sparse(array) else super().asarray(array, dtype)
+            if is_sparse(array):
+                return _sparse_on_card(array)
+            if dtype and self.owns(array) and array.dtype != dtype and by_columns(array):
+                return array.T.astype(dtype).T
+            return super().asarray(array, dtype)
+
+    def contiguous(self, array: Array, dtype: Float) -> Array:
+        with self.device:
+            return cupy.ascontiguousarray(self.asarray(array), dtype)
 
     def mark(self) -> Any:
         return cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
@@ -108,6 +123,12 @@ class CudaCard(Card, Staging):
         with cupyx.errstate(linalg="ignore"):
             return cupy.linalg.qr(matrix, mode="r")
 
+    def leading_eigh(
+        self, matrix: Array, count: int | Callable[[np.ndarray], int]
+    ) -> tuple[np.ndarray, Array]:
+        with self.active():
+            return super().leading_eigh(matrix, count)
+
 
 class _PinnedLane(Lane):
     def __init__(self, size: int) -> None:
@@ -126,7 +147,6 @@ class _PinnedLane(Lane):
 
 def _elementwise(ufunc: Any, matrix: Array, other: Array, dtype: Any) -> Array:
     """One kernel that casts `matrix` to the type of `other`, and the result to `dtype`."""
-    # CuPy's kernels walk along rows, which scatters their reads over a column-ordered matrix.
     turned = by_columns(matrix)
     left, right = (matrix.T, other.T) if turned else (matrix, other)
     result = ufunc(left, right, out=cupy.empty(left.shape, dtype), dtype=other.dtype)

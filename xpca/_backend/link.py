@@ -53,7 +53,9 @@ class Staging(Backend, ABC):
 
 
 def by_columns(matrix: Array) -> bool:
-    return min(matrix.shape) > 1 and abs(matrix.strides[0]) < abs(matrix.strides[1])
+    """Whether `matrix` lies in memory column by column."""
+    shape, strides = matrix.shape, matrix.strides
+    return len(shape) == 2 and min(shape) > 1 and abs(strides[0]) < abs(strides[1])
 
 
 class Link:

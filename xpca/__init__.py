@@ -4,13 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xpca._estimator import PCA
+    from xpca import ascent, plot
+    from xpca._estimator import PCA, load
+    from xpca._kernel_pca import KernelPCA
+    from xpca._sources.files import Files
 
 __version__ = "0.1.0"
-__all__ = ["PCA"]
+__all__ = ["PCA", "Files", "KernelPCA", "ascent", "load", "plot"]
 
 # Names load on first use, because importing scikit-learn takes a second.
-_HOMES = {"PCA": "_estimator"}
+_HOMES = {
+    "PCA": "_estimator",
+    "Files": "_sources.files",
+    "KernelPCA": "_kernel_pca",
+    "load": "_estimator",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -36,6 +36,10 @@ def backend_named(device: str) -> Backend:
 
 @cache
 def _portable(xp: Any, device: Any) -> Backend:
+    if compat.is_torch_namespace(xp) and device.type in ("cpu", "cuda"):
+        from xpca._backend.torch import torch_backend
+
+        return torch_backend(xp, device)
     if "float64" in xp.__array_namespace_info__().dtypes(device=device):
         return Backend(xp, device)
     return Backend(xp, device, exact=CPU)

@@ -37,7 +37,9 @@ def to_numpy(array: Array) -> np.ndarray:
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
     if compat.is_cupy_array(array):
-        return array.get()
+        # `get` uses the current device's stream.
+        with array.device:
+            return array.get()
     if compat.is_torch_array(array):
         # NumPy has no bfloat16.
         narrow = array.is_floating_point() and array.element_size() < 4
@@ -54,6 +56,8 @@ class Backend:
     """How many blocks are worth working on at once."""
     is_host = False
     """Whether looking at a value is free. On an accelerator it stalls the queue."""
+    mixed_by_default = False
+    """Whether `precision="auto"` may use tensor cores."""
     tile_bytes = 32 << 20
     """Size of a shifted copy. These libraries spread one operation over cores themselves."""
     rates = Rates({"bfloat16": 2e11, "float32": 4e11, "float64": 2e11}, 2e10, 1e-10, 1e-5)
@@ -100,11 +104,22 @@ class Backend:
             return array
         return self.xp.astype(array, getattr(self.xp, dtype), copy=False)
 
+    def contiguous(self, array: Array, dtype: Float) -> Array:
+        """As `asarray`, in row order where the library has a choice."""
+        return self.asarray(array, dtype)
+
+    def stacked(self, parts: list[Array]) -> Array:
+        return parts[0] if len(parts) == 1 else self.xp.concat(parts)
+
     def ones(self, size: int, dtype: Float) -> Array:
         return self.xp.ones(size, dtype=getattr(self.xp, dtype), device=self.device)
 
     def tile_rows(self, values: Array, products: Products, fewest: int = 1) -> int:
         return max(fewest, self.tile_bytes // (values.shape[1] * BYTES[products]))
+
+    def product_rows(self, values: Array, products: Products, width: int) -> int:
+        """Rows in a tile that is multiplied by `width` columns."""
+        return self.tile_rows(values, products, width)
 
     def tiles(
         self, values: Array, shift: Array | None, dtype: Float, rows: int
@@ -150,7 +165,9 @@ class Backend:
         if slabs < 2 or STORED_AS[products] == "float64":
             return self.matmul(tile.mT, other, products)
         whole = slabs * _SLAB_ROWS
-        left, right = (self.xp.reshape(m[:whole, :], (slabs, _SLAB_ROWS, -1)) for m in (tile, other))
+        left, right = (
+            self.xp.reshape(m[:whole, :], (slabs, _SLAB_ROWS, -1)) for m in (tile, other)
+        )
         total = self.xp.sum(self.matmul(left.mT, right, products), axis=0)
         if whole < tile.shape[0]:
             total = total + self.matmul(tile[whole:, :].mT, other[whole:, :], products)
@@ -172,6 +189,16 @@ class Backend:
     def triangular_factor(self, matrix: Array) -> Array:
         """R of the QR factorisation."""
         return self.xp.linalg.qr(matrix)[1]
+
+    def right_singular_pairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
+        """Falling singular values and their right vectors as rows, at least `count` of each."""
+        missing = count - matrix.shape[0]
+        if missing > 0:
+            zeros = self.xp.zeros(
+                (missing, matrix.shape[1]), dtype=matrix.dtype, device=self.device
+            )
+            matrix = self.xp.concat([matrix, zeros])
+        return tuple(self.xp.linalg.svd(matrix, full_matrices=False))[1:]
 
     def leading_eigh(
         self, matrix: Array, count: int | Callable[[np.ndarray], int]

@@ -12,7 +12,7 @@ from xpca._backend.base import Backend, Rates, to_numpy
 from xpca._backend.threads import BLAS_THREADS
 from xpca._types import Array, Float, Products
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _MIRROR_PANEL = 96
 # Waking BLAS's threads leaves them spinning for about this long, on the cores a pass needs.
 _SPIN_SECONDS = 0.05
@@ -55,6 +55,12 @@ class Cpu(Backend):
     def asarray(self, array: Array, dtype: Float | None = None) -> Array:
         return np.asarray(array if isinstance(array, np.ndarray) else to_numpy(array), dtype)
 
+    def contiguous(self, array: Array, dtype: Float) -> Array:
+        return np.ascontiguousarray(to_numpy(array), dtype)
+
+    def product_rows(self, values: Array, products: Products, width: int) -> int:
+        return self.tile_rows(values, products, max(256, 2 * width))
+
     def tiles(
         self, values: Array, shift: Array | None, dtype: Float, rows: int
     ) -> Iterator[tuple[slice, Array]]:
@@ -63,7 +69,7 @@ class Cpu(Backend):
             return
         count, width = values.shape
         order = "F" if abs(values.strides[0]) < abs(values.strides[1]) else "C"
-        buffer = _aligned(rows * width, dtype)
+        buffer = aligned(rows * width, dtype)
         # NumPy's loops are slow over short rows, so the shift is repeated to a tile's size.
         repeated = np.tile(shift, (rows, 1)) if shift.ndim == 1 and width < 32 else None
         for start in range(0, count, rows):
@@ -118,9 +124,9 @@ def _above_diagonal(size: int) -> np.ndarray:
     return ~np.tri(size, dtype=bool)
 
 
-def _aligned(size: int, dtype: Float) -> np.ndarray:
-    raw = np.empty(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % _CACHE_LINE :][: len(raw) - _CACHE_LINE].view(dtype)
+def aligned(size: int, dtype: Float) -> np.ndarray:
+    raw = np.empty(size * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][: len(raw) - CACHE_LINE].view(dtype)
 
 
 CPU = Cpu(np, "cpu")

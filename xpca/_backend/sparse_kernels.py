@@ -15,8 +15,8 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from xpca._backend.cpu import _CACHE_LINE as CACHE_LINE
-from xpca._backend.cpu import _aligned
+from xpca._backend.cpu import CACHE_LINE as CACHE_LINE
+from xpca._backend.cpu import aligned
 from xpca._types import Array
 
 # The vector registers of AVX2 and NEON hold this much of a dense row, with some to spare.
@@ -70,7 +70,7 @@ def _panel_product(matrix: Array, panel: np.ndarray) -> np.ndarray:
 
 
 def _zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    array = _aligned(shape[0] * shape[1], dtype).reshape(shape)
+    array = aligned(shape[0] * shape[1], dtype).reshape(shape)
     array.fill(0)
     return array
 

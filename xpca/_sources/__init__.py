@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from xpca._backend import is_sparse
+from xpca._backend import CPU, is_sparse
 from xpca._budget import Budget, parse_size
 from xpca._sources.arrays import ArrayReader
 from xpca._sources.base import Block, Layout, Reader, Resources, Source, Work
@@ -39,6 +39,7 @@ def open_source(
 
         return DaskSource(data, weights, device, limit, progress)
     reader = open_reader(data, names)
+    reader.adapt(Budget(CPU, limit))
     if weights is not None:
         reader = WeightedReader(reader, checked_weights(weights))
     backend = backend_for(reader.layout, device, width)

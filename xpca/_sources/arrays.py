@@ -26,6 +26,12 @@ def result_type(dtype: Any) -> Float:
     return "float32" if dtype.kind in "fV" and dtype.itemsize <= 4 else "float64"
 
 
+def result_type_of(values: Array) -> Float:
+    """The type of the results for a block's `values`, on their own device."""
+    backend = backend_of(values)
+    return _describe_type(values, backend.xp)[0] if backend.exact is backend else "float32"
+
+
 def require_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise ValueError(
@@ -62,10 +68,8 @@ class ArrayReader(SlicedReader):
         self.array = array = _as_array(data)
         require_matrix(array.shape)
         home = backend_of(array)
-        dtype, itemsize = _describe_type(array, home.xp)
+        dtype, itemsize = result_type_of(array), _describe_type(array, home.xp)[1]
         n_rows, n_columns = array.shape
-        if home.holding(dtype) is not home:
-            dtype = "float32"
         self.layout = Layout(n_rows, n_columns, dtype, itemsize * n_columns, home, names)
         self._converts = isinstance(array, np.ndarray) and array.dtype.kind in "OV"
         if self._converts or compat.is_jax_array(array):
@@ -78,8 +82,11 @@ class ArrayReader(SlicedReader):
     def transposed(self) -> Reader:
         return ArrayReader(self.array.mT)
 
-    def sampled(self, step: int) -> Reader:
-        return ArrayReader(self.array[::step, :])
+    def sampled(self, step: int) -> Reader | None:
+        # Spaced rows of a column-ordered array touch all of its memory.
+        strides = getattr(self.array, "strides", None)
+        by_columns = isinstance(strides, tuple) and abs(strides[0]) < abs(strides[1])
+        return None if by_columns else ArrayReader(self.array[::step, :])
 
 
 def _as_array(data: Any) -> Array:

@@ -72,6 +72,8 @@ class Resources:
     backend: Backend
     budget: Budget
     progress: bool | str = False
+    threaded: bool = True
+    """False where the caller already runs one source on each core."""
 
 
 class Source(ABC):
@@ -100,8 +102,21 @@ class Source(ABC):
         """The weights of all rows, if there are any and the source can be transposed."""
         return None
 
+    @property
+    def device(self) -> str:
+        """Where the blocks are worked on."""
+        return self.resources.backend.name
+
+    @property
+    def buffer_bytes(self) -> float:
+        """The part of the budget that reading takes."""
+        return 0
+
     def transposed(self) -> Source | None:
-        """The transpose, without weights, if it is about as cheap to read."""
+        """The transpose, without weights, if it is about as cheap to read.
+
+        The `start` of its blocks counts the whole input.
+        """
         return None
 
     def sampled(self, step: int) -> Source | None:
@@ -119,6 +134,13 @@ class Reader(ABC):
     """Memory that reading takes at any block size."""
     weights: Array | None = None
     """The weights of all rows, if they are known before reading."""
+    natural_rows: int = 0
+    """Blocks of this many rows are the cheapest to read, such as a Parquet row group."""
+    estimated_rows: int | None = None
+    """For the progress bar, where the length isn't known."""
+
+    def adapt(self, budget: Budget) -> None:  # noqa: B027
+        """Size any buffers to the host's budget, before the first pass."""
 
     @abstractmethod
     def loaders(self, rows: int) -> Iterator[Loader]:

@@ -7,13 +7,18 @@ from contextlib import contextmanager
 _QUIET_SECONDS = 1.0
 
 
+def is_shown(progress: bool | str) -> bool:
+    if progress != "auto":
+        return bool(progress)
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 @contextmanager
 def progress_bar(
     progress: bool | str, label: str, n_rows: int | None
 ) -> Iterator[Callable[[int], object]]:
     """Gives a function to call with each count of finished rows."""
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (watched if progress == "auto" else progress):
+    if not is_shown(progress):
         yield lambda rows: None
         return
     from tqdm.auto import tqdm

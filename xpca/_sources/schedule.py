@@ -51,6 +51,8 @@ def schedule(reader: Reader, resources: Resources, work: Work, copied: bool) -> 
         return work.held_bytes + reader.buffer_bytes + results + blocks
 
     rows, workers = _fastest(reader, resources, work, row_bytes)
+    if reader.natural_rows > rows and budget.allows(footprint(reader.natural_rows, workers)):
+        rows = reader.natural_rows
     while not budget.allows(footprint(rows, workers)):
         if workers > 1 and not budget.allows(footprint(min(rows, _TALLEST_TILE), workers)):
             workers -= 1
@@ -66,7 +68,7 @@ def _fastest(reader: Reader, resources: Resources, work: Work, row_bytes: float)
     row_seconds = work.row_seconds + reader.layout.read_seconds
     if n_rows is not None and n_rows * row_seconds < _THREADS_FROM_SECONDS:
         return Schedule(max(1, n_rows), 1)
-    workers, rates = backend.threads, backend.rates
+    workers, rates = backend.threads if resources.threaded else 1, backend.rates
     fixed_seconds = _CALLS_PER_BLOCK * rates.call_seconds + 4 * work.result_bytes / rates.bandwidth
     worthwhile = _OVER_FIXED_COST * fixed_seconds / (row_seconds * workers)
     rows = max(worthwhile, _LONGEST_SECONDS / (row_seconds * workers))

@@ -37,6 +37,8 @@ class WeightedReader(Reader):
         self.layout = reader.layout
         self.loaded_row_bytes = reader.loaded_row_bytes
         self.buffer_bytes = reader.buffer_bytes
+        self.natural_rows = reader.natural_rows
+        self.estimated_rows = reader.estimated_rows
         if self.layout.n_rows not in (None, len(weights)):
             raise self._mismatch(self.layout.n_rows)
 

@@ -1,0 +1,32 @@
+"""Whether new data has the columns that a model was fitted on."""
+
+from xpca._sources import Layout
+
+_SHOWN = 5
+
+
+def require_same_columns(layout: Layout, n_columns: int, names: tuple[object, ...] | None) -> None:
+    if names is not None and layout.names is not None and layout.names != names:
+        given, fitted = list(map(str, layout.names)), list(map(str, names))
+        if given != fitted:
+            raise ValueError(_difference(given, fitted))
+    if layout.n_columns != n_columns:
+        raise ValueError(
+            f"X has {layout.n_columns} features, but PCA is expecting {n_columns} features as "
+            "input. Pass the columns that it was fitted on."
+        )
+
+
+def _difference(given: list[str], fitted: list[str]) -> str:
+    # The opening words are scikit-learn's, which callers match on.
+    message = "The feature names should match those that were passed during fit.\n"
+    differences = {
+        "Feature names unseen at fit time": sorted(set(given) - set(fitted)),
+        "Feature names seen at fit time, yet now missing": sorted(set(fitted) - set(given)),
+    }
+    for title, names in differences.items():
+        shown = names[:_SHOWN] + ["..."] * (len(names) > _SHOWN)
+        message += f"{title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""
+    if not any(differences.values()):
+        message += "Feature names must be in the same order as they were in fit.\n"
+    return message + "Select the fitted columns, in their order."

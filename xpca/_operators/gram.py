@@ -1,0 +1,158 @@
+"""The Gram matrix of wide data, from blocks of its columns, and the way back to its axes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xpca import _cost
+from xpca._backend import Backend, backend_of, to_numpy
+from xpca._operators.held import Factor, Matrix
+from xpca._operators.product import BlockProduct, rows_of, shift_for
+from xpca._operators.sides import Passes, Side
+from xpca._orthonormal import completed, orthonormalised
+from xpca._sources import Block, Source
+from xpca._standardising import Standardising
+from xpca._tiles import (
+    FACTOR_ROWS_PER_COLUMN,
+    SCATTER_ROWS,
+    larger,
+    operands,
+    sum_of_squares,
+    triangular_factor,
+)
+from xpca._types import STORED_AS, Array, Products
+
+
+class _Reduced(NamedTuple):
+    matrix: Array
+    rounding: Array | float
+
+
+def _add(left: _Reduced, right: _Reduced) -> _Reduced:
+    return _Reduced(left.matrix + right.matrix, larger(left.rounding, right.rounding))
+
+
+def _stack(left: _Reduced, right: _Reduced) -> _Reduced:
+    backend = backend_of(left.matrix)
+    return _Reduced(backend.triangular_factor(backend.stacked([left.matrix, right.matrix])), 0.0)
+
+
+@dataclass(frozen=True)
+class _BlockGram:
+    """TᵀT or its triangular factor, where each row of T is a standardised column of the data."""
+
+    products: Products
+    shift: np.ndarray | None
+    factors: np.ndarray | None
+    factored: bool
+
+    def __call__(self, block: Block) -> _Reduced:
+        backend = backend_of(block.values).holding(self.products)
+        size = block.values.shape[1]
+        fewest = FACTOR_ROWS_PER_COLUMN * size if self.factored else SCATTER_ROWS
+        rows = backend.tile_rows(block.values, self.products, fewest)
+        with backend.active():
+            tiles = self._tiles(backend, block, rows)
+            if self.factored:
+                return _Reduced(triangular_factor(backend, tiles), 0.0)
+            return _Reduced(*sum_of_squares(backend, tiles, rows, self.products, crossed=True))
+
+    def _tiles(self, backend: Backend, block: Block, rows: int) -> Iterator[Array]:
+        dtype = STORED_AS[self.products]
+        factors = None
+        if self.factors is not None:
+            factors = backend.asarray(rows_of(block, self.factors), dtype)
+        shift = shift_for(block, backend, self.shift)
+        for span, tile in backend.tiles(block.values, shift, dtype, rows):
+            yield tile if factors is None else backend.scale_rows(tile, factors[span])
+
+
+@dataclass(frozen=True)
+class _BlockLift:
+    thin: Array
+    products: Products
+    shift: np.ndarray | None
+    factors: np.ndarray
+
+    def __call__(self, block: Block) -> Array:
+        backend = backend_of(block.values).holding(self.products)
+        with backend.active():
+            thin, shift = backend.asarray(self.thin), shift_for(block, backend, self.shift)
+            rows = backend.product_rows(block.values, self.products, thin.shape[1])
+            tiles = operands(backend, block.values, shift, self.products, rows)
+            lifted = backend.stacked([operand.times(thin) for _, operand in tiles])
+            factors = backend.asarray(rows_of(block, self.factors), STORED_AS[self.products])
+            return backend.scale_rows(lifted, factors)
+
+
+class Gram(Side):
+    """Runs over the transposed source. Centring and weights act on vectors of length n."""
+
+    def __init__(self, source: Source, standardising: Standardising, weights: Array | None) -> None:
+        super().__init__(source, standardising)
+        columns = standardising.columns
+        weights = np.ones(columns.count) if weights is None else to_numpy(weights)
+        self._shares = self.backend.asarray(weights / columns.weight)
+        self._roots = self.backend.asarray(np.sqrt(weights / columns.divisor))[:, None]
+        self._factors = standardising.factors * (columns.squares > 0)
+        # Tiles are scaled only where they must be: by column, or to keep float32 in range.
+        self._uniform = standardising.scale is None and 1e-12 < standardising.trace < 1e12
+
+    def held(self, products: Products, factored: bool) -> Matrix | Factor:
+        shift = self._shift(products, everywhere=True)
+        factors = None if self._uniform else self._factors
+        f = _BlockGram(products, _column(shift), factors, factored)
+        work = _cost.moments_work(self.source, "factor" if factored else "scatter", products)
+        raw, rounding = self.source.reduce(f, _stack if factored else _add, work)
+        unit = self.standardising.trace if self._uniform else 1.0
+        if factored:
+            return Factor(self._centred(raw.mT).mT / math.sqrt(unit))
+        matrix = self._centred(self._centred(self.backend.mirrored(raw)).mT)
+        matrix /= unit
+        scaling = 0.0 if self.standardising.scale is None else self.standardising.columns.rounding
+        return Matrix(matrix, float(rounding) + scaling, len(self._factors))
+
+    def axes(
+        self, vectors: Array, values: np.ndarray, count: int, products: Products, seed: int
+    ) -> Array:
+        """`count` orthonormal axes: those of the pairs with variance, then any others."""
+        live = int(np.count_nonzero(values))
+        lengths = self.backend.asarray(np.sqrt(values[:live]))
+        thin = self._narrow(self._spread(vectors[:, :live] / lengths), products)
+        # Small pairs are lifted from what is left after the large ones cancel.
+        shift = self._shift(products, everywhere=values[live - 1] < 1e-3 * values[0])
+        f = _BlockLift(thin, products, _column(shift), self._factors)
+        work = _cost.mapping_work(self.source, live, products)
+        backend = self.source.resources.backend.holding(products)
+        parts: list[Array] = []
+        self.source.map(f, lambda _, rows: parts.append(rows), work)
+        lifted = backend.stacked(parts)
+        parts.clear()
+        return completed(backend, orthonormalised(backend, lifted, products), count, products, seed)
+
+    def _multiply(self, passes: Passes, vectors: Array) -> Array:
+        products, shift, blocks = passes
+        # Each product takes one factor of the unit, which keeps both within float32's range.
+        unit = math.sqrt(self.standardising.trace) if self.standardising.scale is None else 1.0
+        thin = self._narrow(self._spread(vectors) / unit, products)
+        weights = (self._factors * unit) ** 2
+        f = BlockProduct(thin, products, _column(shift), row_weights=weights)
+        return self._centred(self._run(f, blocks).product) / unit
+
+    def _centred(self, columns: Array) -> Array:
+        """Centres and weighs each column over the n rows."""
+        centred = columns - self._shares @ columns
+        centred *= self._roots
+        return centred
+
+    def _spread(self, vectors: Array) -> Array:
+        """The transpose of `_centred`."""
+        weighted = self._roots * vectors
+        return weighted - self._shares[:, None] * self.backend.column_sums(weighted)
+
+
+def _column(shift: np.ndarray | None) -> np.ndarray | None:
+    return None if shift is None else shift[:, None]

@@ -1,0 +1,116 @@
+"""The two symmetric matrices of standardised data A: the covariance AᵀA and the Gram matrix AAᵀ.
+
+They have the same eigenvalues, so a fit takes the smaller.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from xpca import _cost
+from xpca._backend import backend_of
+from xpca._moments import Moments
+from xpca._operators.held import Factor, Matrix
+from xpca._operators.product import BlockProduct, Product, Streamed, add_products
+from xpca._sources import Source
+from xpca._standardising import Standardising
+from xpca._types import STORED_AS, Array, Float, Products
+
+# Shifting costs a copy of each tile. A mean within this many total spreads is cheaper to
+# correct afterwards, and costs a known few digits.
+_HARMLESS_OFFSET = 32
+_CHEAP_TO_SHIFT = 1 << 20
+# Further out than this many spreads, a sparse column is over 90% full, so shifting adds little.
+_FULL_COLUMN = 4
+
+
+def full_columns(mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The sparse columns to shift explicitly."""
+    return np.abs(mean) > _FULL_COLUMN * np.sqrt(variances)
+
+
+def _shifted_columns(standardising: Standardising, sparse: bool) -> np.ndarray | bool:
+    """Which columns to shift before a product."""
+    mean = standardising.columns.mean
+    if sparse:
+        return full_columns(mean, standardising.variances)
+    small = standardising.columns.count * len(mean) < _CHEAP_TO_SHIFT
+    return small or bool(np.linalg.norm(mean * standardising.factors) > _HARMLESS_OFFSET)
+
+
+class Passes(NamedTuple):
+    """What all the passes of one streamed operator share."""
+
+    products: Products
+    shift: np.ndarray | None
+    blocks: int
+
+
+class Side(ABC):
+    def __init__(self, source: Source, standardising: Standardising) -> None:
+        self.source = source
+        self.standardising = standardising
+        self.backend = source.resources.backend.exact
+
+    @abstractmethod
+    def _multiply(self, passes: Passes, vectors: Array) -> Array: ...
+
+    def streamed(self, products: Products, blocks: int) -> Streamed:
+        """The matrix as a product, for a solver that holds a basis of `blocks` blocks."""
+        standardising, layout = self.standardising, self.source.layout
+        shift = self._shift(products)
+        offset = float(np.linalg.norm(standardising.remainder(shift) * standardising.factors))
+        scaling = 0.0 if standardising.scale is None else standardising.columns.rounding
+        terms = layout.n_rows or standardising.columns.count
+        multiply = partial(self._multiply, Passes(products, shift, blocks))
+        return Streamed(self.source, products, multiply, terms, offset, scaling)
+
+    def _shift(self, products: Products, everywhere: bool = False) -> np.ndarray | None:
+        layout = self.source.layout
+        sparse = layout.density is not None
+        copied = not sparse and products != layout.dtype
+        chosen = everywhere or copied or _shifted_columns(self.standardising, sparse)
+        dtype: Float = max(layout.dtype, STORED_AS[products])
+        shift = (self.standardising.columns.mean * chosen).astype(dtype)
+        return shift if np.any(chosen) else None
+
+    def _narrow(self, array: Array, products: Products) -> Array:
+        backend = self.source.resources.backend.holding(products)
+        return backend.contiguous(array, STORED_AS[products])
+
+    def _run(self, f: BlockProduct, blocks: int) -> Product:
+        work = _cost.product_work(self.source, f.thin.shape[1], f.products, blocks)
+        product, sums = self.source.reduce(f, add_products, work)
+        return Product(self.backend.asarray(product), self.backend.asarray(sums))
+
+
+class Covariance(Side):
+    def _multiply(self, passes: Passes, vectors: Array) -> Array:
+        standardising, backend = self.standardising, self.backend
+        products, shift, blocks = passes
+        columns = standardising.columns
+        # Constant columns are left out, so that no rounding in them can look like variance.
+        factors = backend.asarray(standardising.factors * (columns.squares > 0))[:, None]
+        remainder = backend.asarray(standardising.remainder(shift))
+        thin = self._narrow(vectors * factors, products)
+        centre = self._narrow(remainder @ backend.asarray(thin, "float64"), products)
+        unit = columns.weight / columns.count
+        f = BlockProduct(thin, products, shift, centre, weight_unit=unit)
+        product, sums = self._run(f, blocks)
+        product -= remainder[:, None] * sums
+        product *= factors * (unit / columns.divisor)
+        return product
+
+
+def held_covariance(moments: Moments, standardising: Standardising) -> Matrix | Factor:
+    """The covariance from `moments` of the form "scatter" or "factor"."""
+    backend = backend_of(moments.shift)
+    factors = backend.asarray(standardising.factors / math.sqrt(moments.divisor))
+    if moments.factor is not None:
+        return Factor(moments.factor * factors)
+    matrix = moments.scatter * factors
+    matrix *= factors[:, None]
+    return Matrix(backend.mirrored(matrix), standardising.columns.rounding, moments.counted)

@@ -1,0 +1,1 @@
+"""One algorithm in each file. None knows its backend or its source."""

@@ -1,0 +1,64 @@
+"""The wanted eigenpairs of a matrix that is held whole."""
+
+import numpy as np
+
+from xpca import _cost
+from xpca._accuracy import Goal, Pairs
+from xpca._backend import to_numpy
+from xpca._operators.base import Operator
+from xpca._operators.held import Matrix
+from xpca._solvers.iteration import Abandoned, iterate
+from xpca._solvers.krylov import krylov
+from xpca._types import Array
+
+# Iterating on a held matrix is cheap, so it goes well past what is asked.
+_TIGHTER = 0.1
+
+
+def eigh(operator: Matrix, goal: Goal) -> Pairs:
+    """Tries the cheaper ways first. Each is checked against the float64 matrix."""
+    backend, size = operator.backend, operator.size
+    narrow = _cost.solves_narrow(size, goal.dtype, operator.rounding)
+    count = goal.count if isinstance(goal.count, int) else size
+    direct = _cost.eigh_seconds(backend, size, count, narrow)
+    pairs = None
+    if _cost.matrix_iteration_seconds(backend, size, count) < direct:
+        tighter = goal._replace(tol=_TIGHTER * goal.tol, max_iter=Goal._field_defaults["max_iter"])
+        try:
+            pairs = iterate(krylov, operator, tighter, patience=direct)
+        except Abandoned:
+            pairs = None
+    with backend.between_passes(direct):
+        if pairs is None and narrow:
+            pairs = _narrow_pairs(operator, goal)
+        if (
+            pairs is None
+            or (pairs.residuals > goal.aim(pairs.values, operator.floor(pairs.values))).any()
+        ):
+            values, vectors = _leading(operator.matrix, operator, goal)
+            residuals = residual_norms(operator, values, vectors)
+            pairs = Pairs(values, vectors, residuals, residuals, ())
+    return pairs._replace(history=(float(pairs.values.sum()),))
+
+
+def residual_norms(operator: Operator, values: np.ndarray, vectors: Array) -> np.ndarray:
+    backend = operator.backend
+    residuals = operator.multiply(vectors) - vectors * backend.asarray(values)
+    return np.sqrt(to_numpy(backend.column_squares(residuals)))
+
+
+def _leading(matrix: Array, operator: Matrix, goal: Goal) -> tuple[np.ndarray, Array]:
+    def choose(spectrum: np.ndarray) -> int:
+        return goal.wanted(np.maximum(spectrum, 0))
+
+    count = goal.count if isinstance(goal.count, int) else choose
+    spectrum, vectors = operator.backend.leading_eigh(matrix, count)
+    return np.maximum(spectrum[: vectors.shape[1]], 0), vectors
+
+
+def _narrow_pairs(operator: Matrix, goal: Goal) -> Pairs:
+    backend = operator.backend
+    values, vectors = _leading(backend.asarray(operator.matrix, "float32"), operator, goal)
+    vectors = backend.asarray(vectors, "float64")
+    residuals = residual_norms(operator, values, vectors)
+    return Pairs(values, vectors, residuals, residuals, ())

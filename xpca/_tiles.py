@@ -1,0 +1,147 @@
+"""Arithmetic over the cache-sized tiles of one block."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from xpca._backend import Backend, backend_of, is_sparse, to_numpy
+from xpca._backend.sparse import Shifted
+from xpca._sources import Block
+from xpca._types import EPSILON, STORED_AS, Array, Products
+
+# Rounding in a float32 sum grows with its length, so sums move to float64 this often.
+_NARROW_ROWS = 16384
+_NARROW_TERMS = 64
+# Under this many rows, a symmetric product spends its time on the d × d sum.
+SCATTER_ROWS = 384
+# Refactoring the triangle with each tile is waste, so tiles are this many times as tall.
+FACTOR_ROWS_PER_COLUMN = 4
+
+
+class Operand(Protocol):
+    def times(self, thin: Array) -> Array: ...
+    def transposed_times(self, other: Array) -> Array: ...
+
+
+class _Dense(NamedTuple):
+    backend: Backend
+    tile: Array
+    products: Products
+
+    def times(self, thin: Array) -> Array:
+        return self.backend.times(self.tile, thin, self.products)
+
+    def transposed_times(self, other: Array) -> Array:
+        return self.backend.transposed_times(self.tile, other, self.products)
+
+
+def operands(
+    backend: Backend, values: Array, shift: Array | None, products: Products, rows: int
+) -> Iterator[tuple[slice, Operand]]:
+    """Runs of `values - shift` to multiply by thin matrices. Sparse values stay sparse."""
+    dtype = STORED_AS[products]
+    if is_sparse(values) and (shift is None or shift.ndim == 1):
+        yield slice(0, values.shape[0]), Shifted(values, shift, dtype)
+        return
+    for span, tile in backend.tiles(values, shift, dtype, rows):
+        yield span, _Dense(backend, tile, products)
+
+
+class Sum:
+    """A float64 sum of one narrow term for each tile of `rows` rows."""
+
+    def __init__(self, backend: Backend, rows: int) -> None:
+        self._exact = backend.exact
+        self._batch = max(1, min(_NARROW_TERMS, _NARROW_ROWS // rows))
+        self._terms = 0
+        self._wide: Array | None = None
+        self.narrow: Array | None = None
+
+    def add(self, term: Array) -> None:
+        """Takes `term` over, and may write to it."""
+        if self.narrow is not None:
+            term += self.narrow
+        self.update(term)
+
+    def update(self, narrow: Array) -> None:
+        """Replace `narrow` by itself plus a term."""
+        self.narrow = narrow
+        self._terms += 1
+        if self._terms % self._batch == 0:
+            self.total()
+
+    def total(self) -> Array:
+        if self.narrow is not None:
+            if self._wide is None:
+                self._wide = self._exact.asarray(self.narrow, "float64")
+            else:
+                self._wide += self._exact.asarray(self.narrow)
+            self.narrow = None
+        return self._wide
+
+
+def sum_of_squares(
+    backend: Backend, tiles: Iterable[Array], rows: int, products: Products, crossed: bool
+) -> tuple[Array, Array | float]:
+    """Σ tileᵀtile in float64 (its lower triangle if `crossed`, else its diagonal), and the
+    relative rounding error of its entries."""
+    total = Sum(backend, rows)
+    rounding = None
+    for tile in tiles:
+        if crossed:
+            term = backend.add_scatter(total.narrow, tile, products)
+        else:
+            term = backend.column_squares(tile)
+        if rounding is None:
+            diagonal = backend.xp.linalg.diagonal(term) if crossed else term
+            rounding = _rounding(backend, tile, diagonal, products)
+        (total.update if crossed else total.add)(term)
+    return total.total(), rounding
+
+
+def _rounding(backend: Backend, tile: Array, squares: Array, products: Products) -> Array | float:
+    """Worst-case bounds are some 200 times too high, so one tile is redone in float64."""
+    if products == "float64":
+        # Nothing wider to compare with. Rounding walks at random over the length of a sum.
+        return min(12.0, 1 + tile.shape[0] ** 0.5 / 2) * EPSILON[products]
+    exact = backend.exact
+    true = exact.column_squares(exact.asarray(tile, "float64"))
+    error = exact.xp.abs(exact.asarray(squares, "float64") - true) / (true + 1e-300)
+    # Shifting the values and adding up the tiles round too.
+    return exact.xp.max(error) + 3 * EPSILON["float32"]
+
+
+def larger(left: Array | float, right: Array | float) -> Array | float:
+    """The maximum of two numbers, without waiting for a device to give their values."""
+    return (left + right + abs(left - right)) / 2
+
+
+def triangular_factor(backend: Backend, tiles: Iterable[Array]) -> Array:
+    """R of the QR factorisation of the stacked `tiles`."""
+    factor = None
+    for tile in tiles:
+        stacked = tile if factor is None else backend.xp.concat([factor, tile])
+        factor = backend.triangular_factor(stacked)
+    return factor
+
+
+def require_finite(block: Block, names: tuple[object, ...] | None = None) -> tuple[()]:
+    """Raise an error that names the block's first NaN or infinity, if it has one."""
+    backend = backend_of(block.values).exact
+    rows = backend.tile_rows(block.values, "float64")
+    for span, tile in backend.tiles(block.values, None, "float64", rows):
+        if backend.xp.all(backend.xp.isfinite(tile)):
+            continue
+        tile = to_numpy(tile)
+        row, column = np.unravel_index(np.argmin(np.isfinite(tile)), tile.shape)
+        where = f"row {block.start + span.start + row}, column {column}"
+        where += f" ({names[column]!r})" if names and isinstance(names[column], str) else ""
+        where += f" of {block.place}" if block.place else ""
+        if np.isnan(tile[row, column]):
+            raise ValueError(
+                f"The data contains NaN, first at {where}. Drop or fill the gaps, or fit with "
+                "missing='impute'."
+            )
+        raise ValueError(f"The data contains infinity, first at {where}. Drop or clip it.")
+    return ()

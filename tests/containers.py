@@ -18,7 +18,7 @@ def _uneven_parts(values):
 
 
 def _widened(values):
-    """For formats that lack float16, or where a counting integer column would be taken for an ID."""
+    """For formats that lack float16, or that would take a counting integer column for an ID."""
     if values.dtype.kind != "f":
         return values.astype(np.float64)
     return values.astype(np.promote_types(values.dtype, np.float32))

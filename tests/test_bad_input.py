@@ -207,6 +207,14 @@ def test_a_job_too_large_for_its_budget_is_refused_unread(solver):
         xpca.PCA(1000, solver=solver, memory="10MB").fit(vast(10**9, 10**5))
 
 
+@pytest.mark.parametrize("rule", ["mle", "threshold"])
+@pytest.mark.parametrize("name", ["krylov", "gradient"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_an_iterative_solver_refuses_a_count_rule_unread(rule, name, method):
+    with pytest.raises(ValueError, match=r"whole spectrum.*solver='auto'"):
+        getattr(xpca.PCA(rule, solver=name), method)(vast(10**12, 10))
+
+
 def test_a_state_too_large_for_the_machine_is_refused_unread():
     with pytest.raises(MemoryError, match=r"needs [\d.]+TB"):
         xpca.PCA(2).partial_fit(vast(10**6, 10**7))

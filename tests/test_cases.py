@@ -2,6 +2,7 @@
 
 import tracemalloc
 import warnings
+from itertools import product
 
 import containers
 import numpy as np
@@ -95,7 +96,13 @@ def test_whitening_past_the_rank_gives_zeros(solver, container, dtype, tmp_path)
     assert_array_equal(scores[:, 3:], 0)
 
 
-@pytest.mark.parametrize("n_components", [None, 2, 0.9, "mle", "threshold"])
+@pytest.mark.parametrize(
+    ("solver", "n_components"),
+    [
+        *product(["auto", "eigh", "svd"], [None, 2, 0.9, "mle", "threshold"]),
+        *product(["krylov", "gradient"], [None, 2, 0.9]),
+    ],
+)
 def test_equal_rows_have_no_variance(fit, n_components):
     pca, scores = fit(np.tile([0.1, -7.3, 1e9], (7, 1)), n_components, whiten=True, scale=True)
     for zeros in (pca.explained_variance_, pca.explained_variance_ratio_, scores):
@@ -111,6 +118,7 @@ def test_a_constant_column_is_left_unscaled(fit, rng):
     assert pca.explained_variance_ratio_.sum() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("solver", ["auto", "eigh", "svd"])
 def test_tied_variances_get_a_count(fit):
     values = np.vstack([np.eye(6), -np.eye(6)]) * [2, 2, 1, 1, 1, 1]
     assert 1 <= fit(values, "mle")[0].n_components_ <= 6

@@ -86,7 +86,7 @@ def test_scikit_learns_checks_of_frames(check):
 
 
 @pytest.mark.parametrize("whiten", [False, True])
-@pytest.mark.parametrize("n_components", [None, 3, 0.8, "mle"])
+@pytest.mark.parametrize("n_components", [None, 3, 0.8])
 def test_results_are_scikit_learns(solver, X, n_components, whiten):
     ours = xpca.PCA(n_components, solver=solver, whiten=whiten, tol=1e-12).fit(X)
     theirs = decomposition.PCA(n_components, whiten=whiten, svd_solver="full").fit(X)
@@ -96,6 +96,12 @@ def test_results_are_scikit_learns(solver, X, n_components, whiten):
     assert_allclose(ours.transform(X), scores, atol=1e-9)
     assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-9)
     assert_array_equal(ours.get_feature_names_out(), theirs.get_feature_names_out())
+
+
+@pytest.mark.parametrize("shape", [(120, 8), (60, 30), (400, 50)])
+def test_mle_gives_scikit_learns_count(shape):
+    X = reference.decaying(*shape)
+    assert xpca.PCA("mle").fit(X).n_components_ == decomposition.PCA("mle").fit(X).n_components_
 
 
 @pytest.mark.parametrize("whiten", [False, True])

@@ -1,6 +1,7 @@
 """`partial_fit` and `merge` give the model of one `fit`."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
@@ -23,7 +24,13 @@ def streamed(pca, batches):
     return pca
 
 
-@pytest.mark.parametrize("n_components", [None, 3, 0.97, "mle", "threshold"])
+@pytest.mark.parametrize(
+    ("solver", "n_components"),
+    [
+        *product(["auto", "eigh", "svd"], [None, 3, 0.97, "mle", "threshold"]),
+        *product(["krylov", "gradient"], [None, 3, 0.97]),
+    ],
+)
 @pytest.mark.parametrize("scale", [False, True])
 def test_batches_give_the_model_of_one_fit(solver, X, n_components, scale):
     options = {"solver": solver, "scale": scale}

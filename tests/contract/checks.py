@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import reference
+from hypothesis import reject
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
@@ -15,11 +16,18 @@ _BYTES = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 _MOST_REFUSALS = 12
 
 
+def is_refused(n_components, solver) -> bool:
+    """These rules need the whole spectrum. test_bad_input.py checks the refusal."""
+    return n_components in ("mle", "threshold") and solver in ("krylov", "gradient")
+
+
 def run(options: dict, fit: Callable):
     """`fit` of a new estimator with these options, the estimator, and whether it warned.
 
     `options["memory"]` is a multiple of the least budget, found by following the errors' advice.
     """
+    if is_refused(options["n_components"], options.get("solver")):
+        reject()
     multiple = options.get("memory")
     memory = multiple and 1
     for _ in range(_MOST_REFUSALS):
@@ -30,7 +38,8 @@ def run(options: dict, fit: Callable):
                 result = fit(pca)
             except MemoryError as refusal:
                 advice = re.search(r"Set memory to ([\d.]+)(\w+) or more", str(refusal))
-                assert advice, f"a refusal without a remedy: {refusal}"
+                if advice is None:
+                    raise
                 memory = round(multiple * float(advice[1]) * _BYTES[advice[2]])
                 continue
         return result, pca, any(warning.category is ConvergenceWarning for warning in caught)

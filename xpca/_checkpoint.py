@@ -2,7 +2,7 @@
 
 Each pass is stored under a digest of its function, operands included. A solver that runs again
 asks for the same passes and gets them from disk. If it asks for others, as it may with other
-threads or on another machine, they are computed: a stored result is never given for another operand.
+threads or on another machine, they are computed: no stored result is given for another operand.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -23,11 +24,12 @@ from xpca._backend import Backend, to_numpy
 from xpca._model import Model
 from xpca._model_file import read_model, write_model
 from xpca._output.archive import DamagedError, read_archive, write_archive
-from xpca._output.atomic import PathLike, check_output, whole_file
+from xpca._output.atomic import PathLike, check_output, remove_dead_drafts, whole_file
 from xpca._output.identity import digest
 from xpca._sources.base import Block, Loader, Reader, Source, Work
-from xpca._sources.local import LocalSource
-from xpca._types import Array, Float
+from xpca._sources.local import NO_ROWS, LocalSource
+from xpca._sources.progress import progress_bar
+from xpca._sources.wrapper import SourceWrapper
 
 T = TypeVar("T")
 
@@ -75,6 +77,7 @@ class Checkpoint:
 
     def remove(self) -> None:
         self._clear()
+        remove_dead_drafts(self.folder)
         (self.folder / _JOB).unlink(missing_ok=True)
         with suppress(OSError):  # The user may keep other files there.
             self.folder.rmdir()
@@ -101,28 +104,27 @@ class _Position(NamedTuple):
 
     shard: int = 0
     row: int = 0
+    done: int = 0
+    """The rows before it, in all shards."""
 
 
-class CheckpointedSource(Source):
+class CheckpointedSource(SourceWrapper):
     def __init__(self, source: Source, checkpoint: Checkpoint, view: tuple[Any, ...] = ()) -> None:
-        self.layout, self.resources = source.layout, source.resources
-        self._source, self._checkpoint, self._view = source, checkpoint, view
+        super().__init__(source)
+        self._checkpoint, self._view = checkpoint, view
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
         path = self._checkpoint.file((self._view, f, merge))
         total, position = self._load(path)
-        reader = getattr(self._source, "reader", None)
         if position is None:
             return total
-        if reader is None:  # A cluster merges on its workers, so only whole passes are kept.
-            total = self._source.reduce(f, merge, work)
+        if not isinstance(self.source, LocalSource):
+            # A cluster merges on its workers, so only whole passes are kept.
+            total = self.source.reduce(f, merge, work)
         else:
-            state = _Pass(reader, merge, path, total, position)
+            state = _Pass(self.source, merge, path, total, position)
             del total  # `work` leaves no room for a copy that outlives its merge.
-            # A source of its own, because one that caches blocks would take the rest for the whole.
-            rest = LocalSource(_Remainder(reader, position), self.resources)
-            (self._source if state.total is None else rest).map(f, state.add, work)
-            total = state.total
+            total = state.finish(f, work)
         _save(path, total, None)
         return total
 
@@ -135,21 +137,11 @@ class CheckpointedSource(Source):
         total = _unpack(header["total"], arrays, self.resources.backend)
         return total, header["position"] and _Position(*header["position"])
 
-    def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
-        self._source.map(f, sink, work)
-
-    def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
-        return self._source.collect(f, width, dtype, work)
-
-    @property
-    def weights(self) -> Array | None:
-        return self._source.weights
-
     def transposed(self) -> Source | None:
-        return self._viewed(self._source.transposed(), "transposed")
+        return self._viewed(self.source.transposed(), "transposed")
 
     def sampled(self, step: int) -> Source | None:
-        return self._viewed(self._source.sampled(step), int(step))
+        return self._viewed(self.source.sampled(step), int(step))
 
     def _viewed(self, source: Source | None, how: object) -> Source | None:
         return source and CheckpointedSource(source, self._checkpoint, (*self._view, how))
@@ -159,24 +151,43 @@ class _Pass:
     """Merges results in the order that `reduce` does, and saves the total now and then."""
 
     def __init__(
-        self, reader: Reader, merge: Callable, path: Path, total: Any, position: _Position
+        self, source: LocalSource, merge: Callable, path: Path, total: Any, position: _Position
     ) -> None:
-        self.total = total
-        self._merge, self._path, self._position = merge, path, position
-        self._places = [getattr(shard, "path", "") for shard in _shards(reader)]
+        self._source, self._merge, self._path = source, merge, path
+        self._total, self._position = total, position
+        self._places = [getattr(shard, "path", "") for shard in _shards(source.reader)]
         self._started = self._due = time.monotonic()
 
-    def add(self, block: Block, result: Any) -> None:
-        self.total = result if self.total is None else self._merge(self.total, result)
-        shard, row = self._position
-        if len(self._places) == 1:
-            self._position = _Position(0, row + block.values.shape[0])
-        else:
+    def finish(self, f: Callable[[Block], Any], work: Work) -> Any:
+        source, done = self._source, self._position.done
+        if not done:
+            source.map(f, self._add, work, fitting=True)
+            return self._total
+        # A source of its own, because one that keeps blocks would take the rest for the whole.
+        resources, n_rows = source.resources, source.layout.n_rows
+        rest = _Remainder(source.reader, self._position)
+        with progress_bar(resources.progress, work.label, n_rows and n_rows - done) as advance:
+
+            def add(block: Block, result: Any) -> None:
+                self._add(block, result)
+                advance(block.values.shape[0])
+
+            try:
+                LocalSource(rest, replace(resources, progress=False)).map(f, add, work)
+            except ValueError as error:
+                if str(error) != NO_ROWS:  # The last save may have been after the last block.
+                    raise
+        return self._total
+
+    def _add(self, block: Block, result: Any) -> None:
+        self._total = result if self._total is None else self._merge(self._total, result)
+        (shard, row, done), count = self._position, block.values.shape[0]
+        if len(self._places) > 1:
             # The same file may be listed twice in a row, and empty files give no block.
             shard = self._places.index(block.place, shard + (block.start < row))
-            self._position = _Position(shard, block.start + block.values.shape[0])
+        self._position = _Position(shard, block.start + count, done + count)
         if (now := time.monotonic()) >= self._due:
-            _save(self._path, self.total, self._position)
+            _save(self._path, self._total, self._position)
             at_risk = min(_MOST_SECONDS_AT_RISK, _SHARE_AT_RISK * (now - self._started))
             self._due = now + max(at_risk, _TIME_PER_SAVE * (time.monotonic() - now))
 
@@ -187,6 +198,7 @@ class _Remainder(Reader):
     def __init__(self, reader: Reader, position: _Position) -> None:
         self.layout = reader.layout
         self.loaded_row_bytes, self.buffer_bytes = reader.loaded_row_bytes, reader.buffer_bytes
+        self.natural_rows = reader.natural_rows
         self._shards, self._row = _shards(reader)[position.shard :], position.row
 
     def loaders(self, rows: int) -> Iterator[Loader]:

@@ -24,11 +24,11 @@ _REPORT_VALUES = {
     "solver": str,
     "reason": str,
     "device": str,
-    "passes": int | float,
+    "passes": int,
     "iterations": int,
     "converged": bool,
     "seconds": int | float,
-    "shortfall": str | None,
+    "shortfall": str,
 }
 _MOMENT_VALUES = {
     "count": int,

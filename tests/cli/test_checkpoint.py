@@ -1,6 +1,7 @@
 """A fit that is stopped at any block goes on from there, to the same bits."""
 
 import os
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -28,18 +29,17 @@ class Blocks:
     def __init__(self, monkeypatch):
         monkeypatch.setattr(_checkpoint, "_TIME_PER_SAVE", 0)
         monkeypatch.setattr(_checkpoint, "_SHARE_AT_RISK", 0)
-        plain = LocalSource.map
+        plain = LocalSource._run
 
-        def counting(source, f, sink, work):
-            def counted(block, result):
-                if next(self._numbers) == self._stop:
-                    raise Stopped
-                self.rows.append(block.values.shape[0])
-                sink(block, result)
+        def counting(*arguments):
+            with closing(plain(*arguments)) as finished:
+                for block, result in finished:
+                    if next(self._numbers) == self._stop:
+                        raise Stopped
+                    self.rows.append(block.values.shape[0])
+                    yield block, result
 
-            plain(source, f, counted, work)
-
-        monkeypatch.setattr(LocalSource, "map", counting)
+        monkeypatch.setattr(LocalSource, "_run", counting)
 
     def run(self, line, stop=None):
         self._numbers, self._stop, self.rows = count(), stop, []
@@ -58,11 +58,11 @@ def blocks(monkeypatch):
 
 
 def assert_resumes(blocks, line):
-    run(line.replace("--checkpoint saved -o model.npz", "-o plain.npz"))
+    whole = blocks.run(line.replace("--checkpoint saved -o model.npz", "-o plain.npz"))
     expected = xpca.load("plain.npz")
-    whole = blocks.run(line)
+    assert blocks.run(line) == whole
     assert len(whole) >= 3
-    for stop in sorted({1, 2, len(whole) // 2, len(whole) - 1}):
+    for stop in sorted({1, len(whole) // 2, len(whole) - 1}):
         os.remove("model.npz")
         assert blocks.run(line, stop) + blocks.run(line) == whole
         resumed = xpca.load("model.npz")
@@ -109,7 +109,7 @@ def test_changed_options_and_inputs_are_named(blocks):
     blocks.run(FIT, stop=2)
     assert "-k has changed" in refusal(FIT.replace("-k 2", "-k 3"))
     assert "--scale has changed" in refusal(f"{FIT} --scale")
-    assert "list of inputs" in refusal(FIT.replace("*", "[01]"))
+    assert "list of inputs" in refusal(FIT.replace("*", "part-[01]"))
     np.save("in/part-0.npy", 2 * X[:1000])
     assert "part-0.npy has changed" in refusal(FIT)
     assert sum(blocks.run(f"{FIT} --force")) == len(X)

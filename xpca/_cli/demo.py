@@ -43,10 +43,11 @@ def command(device: str | None, rows: int) -> None:
 
 def _best_device() -> str:
     from xpca._backend import backend_named
+    from xpca._backend.cuda import NoGpuError
 
     try:
         return backend_named("cuda").name
-    except (ImportError, RuntimeError, ValueError):
+    except NoGpuError:
         return "cpu"
 
 

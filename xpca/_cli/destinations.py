@@ -20,7 +20,6 @@ from xpca._model_file import model_digest, read_model
 from xpca._output.atomic import (
     check_output,
     protect_inputs,
-    remove_dead_drafts,
     require_space,
     whole_file,
 )
@@ -146,7 +145,6 @@ class _File(Destination):
             job.n_rows = stream(
                 job.source(), row_map, form, lambda _, rows: write(rows), job.n_rows
             )
-            job.require_unchanged()
         return ""
 
 
@@ -177,10 +175,7 @@ class _Folder(Destination):
         lengths = [self.job.reader.shards[index].layout.n_rows for index in todo]
         require_space(self.output, form.disk_bytes(sum(filter(None, lengths))))
         # Stale files go first, so that a stopped job never leaves two models' scores side by side.
-        for index in todo:
-            (self.folder.path / self.names[index]).unlink(missing_ok=True)
-        for folder in {(self.folder.path / name).parent for name in self.names}:
-            remove_dead_drafts(folder)
+        self.folder.clear([self.names[index] for index in todo])
         if todo:
             longest = None if None in lengths else max(filter(None, lengths), default=0)
             with _ShardWriter(self, form, todo, origins) as writer:
@@ -268,6 +263,6 @@ class _ShardWriter(ExitStack):
 
     def _publish(self) -> None:
         self._opened()  # An empty shard gets an empty file.
-        self._target.job.require_unchanged([self._reader.paths[self._todo.popleft()]])
+        self._todo.popleft()
         self._write = None
         self.close()

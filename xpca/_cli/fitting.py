@@ -2,11 +2,13 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from xpca._checkpoint import Checkpoint
 from xpca._cli.job import Job
 from xpca._cli.options import Flags
+from xpca._fit import check_shape
 from xpca._model import Model
 from xpca._model_file import model_digest, read_model, write_model
 from xpca._options import Options
@@ -28,12 +30,11 @@ class Fitting:
         checkpoint: str | None,
         kept_in: Path | None = None,
     ) -> None:
-        count = Options(**fitting).n_components
+        options, (n_rows, n_columns, *_) = Options(**fitting), job.reader.layout
+        check_shape(n_rows, n_columns, options)
         self.job, self.fitting, self.force, self.model_path = job, fitting, force, model_path
+        count = options.n_components or min(n_rows or 1, n_columns)
         self.least_count = count if isinstance(count, int) else 1
-        if count is None:
-            self.least_count = job.reader.layout.n_columns
-        self.least_count = min(self.least_count, job.reader.layout.n_columns, job.n_rows or 1)
         identity = job.identity(fitting)
         self.checkpoint = Checkpoint(checkpoint, identity) if checkpoint else None
         self.kept = Checkpoint(kept_in, identity) if kept_in else None
@@ -49,10 +50,11 @@ class Fitting:
         self._saved = self._is_saved()
         if model_path is not None and not self._saved:
             check_output(model_path, job.reader.paths, replace=force)
-            require_space(model_path, 4 * self.least_count * job.reader.layout.n_columns)
+            require_space(model_path, 4 * self.least_count * n_columns)
 
     def run(self) -> Model:
-        model = self.finished
+        """The model, without the d × d state, whose memory the next step may need."""
+        model, self.finished = self.finished, None
         if model is None:
             model = self.job.fit(self.fitting, self.checkpoint)
         else:
@@ -66,7 +68,7 @@ class Fitting:
             if not self._saved:
                 write_model(model, self.model_path, replace=self.force)
             self.job.say("Model", self.model_path)
-        return model
+        return replace(model, moments=None)
 
     def finish(self) -> None:
         """Drop the checkpoint, once all that the job writes is on disk."""

@@ -1,8 +1,8 @@
-"""The inputs of one run of a command: opened, described, fitted, and watched for changes."""
+"""The inputs of one run of a command: opened, described and fitted."""
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any, Self
@@ -94,7 +94,7 @@ class Job(ExitStack):
             source = open_source(
                 reader, device=device, memory=self.memory, progress=progress, width=self._width
             )
-            place = source.resources.backend.name
+            place = source.device
         else:
             from xpca._sources.dask import cluster_source
 
@@ -114,7 +114,6 @@ class Job(ExitStack):
             checkpoint.begin()
             source = CheckpointedSource(source, checkpoint)
         model = fit(source, options)
-        self.require_unchanged()
         if checkpoint is not None and checkpoint.resumed:
             self.say("Resumed", f"from {checkpoint.folder}")
         self.describe(model)
@@ -122,7 +121,7 @@ class Job(ExitStack):
 
     def describe(self, model: Model) -> None:
         """Summarise a model of these inputs."""
-        if self.n_rows is None and self.files.weights is None:
+        if self.n_rows is None:
             self.n_rows = model.n_samples
             if self._held is None:
                 self.say(*shape_line(self.n_rows, self.reader.layout.n_columns))
@@ -130,11 +129,6 @@ class Job(ExitStack):
             self.say(*line)
         if not model.report.converged:
             self.warn(str(model.report.shortfall))
-
-    def require_unchanged(self, paths: Iterable[str] | None = None) -> None:
-        for path in self.stamps if paths is None else paths:
-            if stamp(path) != self.stamps[path]:
-                raise ValueError(f"{path} changed while it was being read. Run the job again.")
 
     def reading_flags(self) -> dict[str, Any]:
         return _as_flags({k: v for k, v in asdict(self.files).items() if k != "paths"})

@@ -46,5 +46,5 @@ def model_lines(model: Model) -> Iterator[Line]:
     residual = max(report.residuals, default=0.0)
     verdict = "converged" if report.converged else "NOT converged"
     yield "Accuracy", f"{verdict}, largest residual {residual:.1e}"
-    passes = f"{report.passes:g} pass{'' if report.passes == 1 else 'es'}"
+    passes = f"{report.passes} pass{'' if report.passes == 1 else 'es'}"
     yield "Time", f"{report.seconds:.3g} s to fit, in {passes} on {report.device}"

@@ -34,12 +34,15 @@ def whole_file(path: PathLike, replace: bool = True) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+            # A link can't replace a file, so that takes the draft's name for a moment.
+            direct = nameless is not None and not target.exists()
             if nameless is not None:
                 with _folder(_OPEN_FILES) as open_files:
-                    os.link(str(nameless), draft, src_dir_fd=open_files)
-        if not replace:
-            _require_absent(path)
-        os.replace(draft, target)
+                    os.link(str(nameless), target if direct else draft, src_dir_fd=open_files)
+        if not direct:
+            if not replace:
+                _require_absent(path)
+            os.replace(draft, target)
         # Not every system can sync a folder, and the file is whole either way.
         with suppress(OSError), _folder(target.parent) as folder:
             os.fsync(folder)

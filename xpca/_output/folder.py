@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from xpca._output.atomic import PathLike, whole_file
+from xpca._output.atomic import PathLike, remove_dead_drafts, whole_file
 
 Origin = dict[str, str]
 """What an output depends on: a digest under the name of each thing."""
@@ -37,6 +37,15 @@ class ShardFolder:
         records = sorted(self._records.rglob("*.json"))
         names = (str(record.relative_to(self._records).with_suffix("")) for record in records)
         return [name for name in names if (self.path / name).exists()]
+
+    def clear(self, names: Sequence[str]) -> None:
+        """Delete these outputs, and whatever a killed job left of them."""
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
+        for folder in {
+            (root / name).parent for root in (self.path, self._records) for name in names
+        }:
+            remove_dead_drafts(folder)
 
     @contextmanager
     def writing(self, name: str, origin: Origin) -> Iterator[BinaryIO]:

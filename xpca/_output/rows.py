@@ -5,7 +5,6 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from xpca._backend import CPU, backend_of
 from xpca._output.atomic import PathLike, check_output, protect_inputs, require_space, whole_file
-from xpca._output.formats import Format, Npy, Write, format_class, require_kind
+from xpca._output.formats import Format, Npy, format_class, require_kind
 from xpca._sources.base import Block, Source
 
 if TYPE_CHECKING:

@@ -1,0 +1,336 @@
+"""The rows of a Parquet file, from columns of numbers or from one column of lists."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet, types
+
+from xpca._backend import CPU
+from xpca._sources.base import Block, Loader
+from xpca._sources.files.base import (
+    DECODE_SECONDS,
+    DEFAULT_SPARE,
+    FileError,
+    FormatReader,
+    dense_layout,
+    loaded,
+)
+from xpca._sources.files.batches import Locate, as_matrix, numbers_in, weights_in
+from xpca._sources.files.columns import Roles
+from xpca._sources.files.raw import read_runs
+
+_READ_BYTES = 16 << 10
+# Values are decoded in batches that stay in the cache, but Arrow pays for each column of each.
+_BATCH_BYTES = 1 << 20
+_BATCH_ROWS_FOR_COLUMNS = 1024
+_BATCH_COPIES = 6
+# These writers cut columns into pages of about this size. Others may write one page.
+_PAGE_BYTES = 1_100_000
+_PAGING_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "Polars")
+_BYTES_PER_COLUMN = 2 * _READ_BYTES
+_FOOTER_GROWTH = 12
+_LARGEST_NATURAL_BYTES = 256 << 20
+
+
+@contextmanager
+def open_parquet(path: str, metadata: Any = None) -> Iterator[Any]:
+    # Given as text, a path could be taken for a URL.
+    with pa.OSFile(path) as stored:
+        yield parquet.ParquetFile(
+            stored,
+            metadata=metadata,
+            buffer_size=_READ_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+
+def first_rows(file: Any, name: str, count: int) -> Any:
+    return next(file.iter_batches(count, columns=[name], use_threads=False))[name]
+
+
+def is_number(kind: Any) -> bool:
+    tests = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal
+    return any(test(kind) for test in tests)
+
+
+def is_text(kind: Any) -> bool:
+    return types.is_string(kind) or types.is_large_string(kind)
+
+
+def item_type(kind: Any) -> Any:
+    """The type of the numbers in a list column, or None for any other column."""
+    kind = getattr(kind, "storage_type", kind)
+    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    return kind.value_type if is_list and is_number(kind.value_type) else None
+
+
+def _float_type(kinds: Iterable[Any]) -> Any:
+    return np.float32 if set(kinds) <= {pa.float16(), pa.float32()} else np.float64
+
+
+class _ParquetReader(FormatReader):
+    """Row groups that fit in a block are decoded by the workers, and larger ones in order."""
+
+    def __init__(
+        self, path: str, file: Any, roles: Roles, own: dict[str, str], width: int, dtype: Any
+    ) -> None:
+        self.path, metadata, schema = path, file.metadata, file.schema_arrow
+        self._analysed = [own[name] for name in roles.analysed]
+        self._carried = [own[name] for name in roles.carried]
+        self._weights = None if roles.weights is None else own[roles.weights]
+        weights = [_require_numbers(schema.field(self._weights)).name] if self._weights else []
+        self._others = list(dict.fromkeys(self._carried + weights))
+        if roles.carried:
+            kinds = [schema.field(name).type for name in self._carried]
+            self.carried_schema = pa.schema(zip(roles.carried, kinds, strict=True))
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        self._sizes = [group.num_rows for group in groups]
+        if sum(self._sizes) != metadata.num_rows:
+            raise FileError("Its footer contradicts itself about the rows. Write the file again.")
+        self.layout = dense_layout((metadata.num_rows, width), dtype, DECODE_SECONDS)
+        self._batch_rows = max(1, int(_BATCH_BYTES / self.layout.row_bytes))
+        self._footer_bytes = _FOOTER_GROWTH * metadata.serialized_size
+        self._feature_pages = self._other_pages = other_bytes = 0.0
+        if metadata.num_rows:
+            group = max(groups, key=lambda group: group.total_byte_size)
+            paged = (metadata.created_by or "").startswith(_PAGING_WRITERS)
+            self._feature_pages = _page_bytes(_chunks(group, self._analysed), paged)
+            others = _chunks(group, self._others)
+            self._other_pages = _page_bytes(others, paged)
+            other_bytes = sum(chunk.total_uncompressed_size for chunk in others) / max(
+                1, group.num_rows
+            )
+        self.loaded_row_bytes = self.layout.row_bytes + 2 * other_bytes + 64 * len(self._others)
+
+    @abstractmethod
+    def _features(self, batch: pa.RecordBatch, locate: Locate) -> np.ndarray: ...
+
+    @abstractmethod
+    def _empty(self, rows: int) -> np.ndarray: ...
+
+    @property
+    def _decoder_bytes(self) -> float:
+        batches = _BATCH_COPIES * min(self._batch_rows, max(self._sizes, default=0))
+        return self._feature_pages + self._other_pages + batches * self.layout.row_bytes
+
+    def use_spare(self, spare_bytes: float) -> None:
+        at_once = CPU.threads + 1
+        self._in_workers = at_once * self._decoder_bytes <= spare_bytes
+        decoders = at_once if self._in_workers else 1
+        self.buffer_bytes = self._footer_bytes + decoders * self._decoder_bytes
+        largest = max(self._sizes, default=0)
+        is_modest = largest * self.layout.row_bytes <= _LARGEST_NATURAL_BYTES
+        self.natural_rows = largest if self._in_workers and is_modest else 0
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        with open_parquet(self.path) as file:
+            for groups, start, count in _runs_of_groups(self._sizes, rows):
+                if count <= rows and self._in_workers:
+                    yield partial(self._whole_groups, file.metadata, groups, start, count)
+                else:
+                    yield from map(loaded, self._streamed(file, groups, start, count, rows))
+
+    def _whole_groups(self, metadata: Any, groups: list[int], start: int, count: int) -> Block:
+        with open_parquet(self.path, metadata) as file:
+            return self._block(self._batches(file, groups, self._batch_rows), start, count)
+
+    def _streamed(
+        self, file: Any, groups: list[int], start: int, count: int, rows: int
+    ) -> Iterator[Block]:
+        per_block = math.ceil(rows / self._batch_rows)
+        batches = self._batches(file, groups, rows // per_block)
+        stop = start + count
+        while start < stop:
+            block = self._block(islice(batches, per_block), start, min(rows, stop - start))
+            yield block
+            start += len(block.values)
+
+    def _batches(self, file: Any, groups: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        columns = list(dict.fromkeys(self._analysed + self._others))
+        return file.iter_batches(rows, groups, columns, use_threads=False)
+
+    def _block(self, batches: Iterable[pa.RecordBatch], start: int, most: int) -> Block:
+        values, others, filled = self._empty(most), [], 0
+        for batch in batches:
+            features = self._features(batch, _locator(start + filled))
+            values[filled : filled + len(batch)] = features
+            others.append(batch.select(self._others))
+            filled += len(batch)
+        if not filled:
+            raise FileError("It holds fewer rows than its footer claims. Write the file again.")
+        return self._completed(Block(values[:filled], start), pa.Table.from_batches(others))
+
+    def _completed(self, block: Block, others: pa.Table) -> Block:
+        if self._weights is not None:
+            locate = _locator(block.start)
+            column = _floats(others[self._weights], self._weights, np.float64, locate)
+            block = block._replace(weights=weights_in(column, self._weights, locate))
+        if self._carried:
+            columns = others.select(self._carried).columns
+            block = block._replace(carried=pa.table(columns, schema=self.carried_schema))
+        return block
+
+
+class ListReader(_ParquetReader):
+    def __init__(self, path: str, file: Any, roles: Roles, own: dict[str, str]) -> None:
+        self._name = name = own[roles.analysed[0]]
+        kind = file.schema_arrow.field(name).type
+        width = getattr(getattr(kind, "storage_type", kind), "list_size", None)
+        if width is None and file.metadata.num_rows:
+            width = len(first_rows(file, name, 1)[0].as_py() or ())
+            if not width:
+                raise FileError(f"Row 0, column {name!r}: the list is missing or empty.")
+        super().__init__(path, file, roles, own, width or 1, _float_type([item_type(kind)]))
+        self.use_spare(DEFAULT_SPARE)
+
+    def _empty(self, rows: int) -> np.ndarray:
+        return np.empty((rows, self.layout.n_columns), self.layout.dtype)
+
+    def _features(self, batch: pa.RecordBatch, locate: Locate) -> np.ndarray:
+        lists, width = batch[self._name], self.layout.n_columns
+        lists = getattr(lists, "storage", lists)
+        lengths = (
+            np.diff(lists.offsets) if hasattr(lists, "offsets") else np.full(len(lists), width)
+        )
+        if lists.null_count:
+            lengths = np.where(lists.is_null(), 0, lengths)
+        if np.any(lengths != width):
+            row = int(np.argmax(lengths != width))
+            raise FileError(
+                f"{locate(row)}, column {self._name!r}: the list has {lengths[row]} values, but "
+                f"the first row's has {width}. Correct or remove that row."
+            )
+        values = _floats(lists.flatten(), self._name, self.layout.dtype, locate)
+        return np.asarray(values).reshape(-1, width)
+
+
+class ColumnsReader(_ParquetReader):
+    """Decoding rows takes a page of every column. If those don't fit, it goes by way of a disk."""
+
+    def __init__(self, path: str, file: Any, roles: Roles, own: dict[str, str]) -> None:
+        schema = file.schema_arrow
+        fields = [_require_numbers(schema.field(own[name])) for name in roles.analysed]
+        kinds = {field.type for field in fields}
+        super().__init__(path, file, roles, own, len(fields), _float_type(kinds))
+        self._converts = kinds != {pa.from_numpy_dtype(self.layout.dtype)}
+        self._usual_batch_rows = self._batch_rows
+        self.use_spare(DEFAULT_SPARE)
+
+    def use_spare(self, spare_bytes: float) -> None:
+        fitting = int(spare_bytes / (4 * _BATCH_COPIES * self.layout.row_bytes))
+        self._batch_rows = max(self._usual_batch_rows, min(_BATCH_ROWS_FOR_COLUMNS, fitting))
+        super().use_spare(spare_bytes)
+        one_column = self._feature_pages / self.layout.n_columns + _BATCH_COPIES * _BATCH_BYTES
+        self._spills = self._decoder_bytes > max(spare_bytes, 2 * one_column + self._other_pages)
+        if self._spills:
+            self.buffer_bytes = self._footer_bytes + self._other_pages + 2 * one_column
+
+    def _empty(self, rows: int) -> np.ndarray:
+        return np.empty((rows, self.layout.n_columns), self.layout.dtype, order="F")
+
+    def _features(self, batch: pa.RecordBatch, locate: Locate) -> np.ndarray:
+        batch, names = batch.select(self._analysed), self._analysed
+        if self._converts:
+            columns = zip(batch.columns, names, strict=True)
+            batch = pa.record_batch(
+                [_floats(*one, self.layout.dtype, locate) for one in columns], names
+            )
+        return as_matrix(batch)
+
+    def _streamed(
+        self, file: Any, groups: list[int], start: int, count: int, rows: int
+    ) -> Iterator[Block]:
+        if not self._spills:
+            yield from super()._streamed(file, groups, start, count, rows)
+            return
+        with tempfile.TemporaryFile(buffering=0) as spill:
+            self._spill(spill, file, groups, start)
+            first = 0
+            for others in file.iter_batches(rows, groups, self._others, use_threads=False):
+                values = self._empty(len(others))
+                size = values.itemsize
+                read_runs(
+                    spill,
+                    range(first * size, values.shape[1] * count * size, count * size),
+                    values.T,
+                )
+                yield self._completed(Block(values, start + first), pa.Table.from_batches([others]))
+                first += len(others)
+
+    def _spill(self, spill: Any, file: Any, groups: list[int], start: int) -> None:
+        """Write the decoded columns one after another."""
+        for name in self._analysed:
+            row = start
+            for batch in file.iter_batches(_BATCH_BYTES // 8, groups, [name], use_threads=False):
+                values = np.asarray(_floats(batch[name], name, self.layout.dtype, _locator(row)))
+                try:
+                    values.tofile(spill)
+                except OSError as error:
+                    raise FileError(
+                        f"Its row groups are too large for the memory budget, and for "
+                        f"{tempfile.gettempdir()} ({error}). Raise --memory, or set TMPDIR."
+                    ) from None
+                row += len(batch)
+
+
+def _locator(start: int) -> Locate:
+    return lambda row: f"Row {start + row}"
+
+
+def _require_numbers(field: Any) -> Any:
+    kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+    if not (is_number(kind) or is_text(kind) or types.is_null(kind)):
+        raise FileError(f"Column {field.name!r} holds {field.type}, not numbers. Leave it out.")
+    return field
+
+
+def _floats(column: Any, name: str, dtype: Any, locate: Locate) -> Any:
+    if types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if is_text(column.type):
+        column = numbers_in(column, name, locate, "Correct it, or carry the column with --keep.")
+    kind = pa.from_numpy_dtype(dtype)
+    return column if column.type == kind else column.cast(kind, safe=False)
+
+
+def _runs_of_groups(sizes: Sequence[int], rows: int) -> Iterator[tuple[list[int], int, int]]:
+    """Row groups that total at most `rows`, or one larger one; their first row; their rows."""
+    groups: list[int] = []
+    start = count = 0
+    for index, size in enumerate(sizes):
+        if count and count + size > rows:
+            yield groups, start, count
+            groups, start, count = [], start + count, 0
+        groups += [index] if size else []
+        count += size
+    if count:
+        yield groups, start, count
+
+
+def _chunks(group: Any, names: Sequence[str]) -> list[Any]:
+    """The stored columns of a row group that belong to `names`."""
+    wanted = set(names)
+    chunks = map(group.column, range(group.num_columns))
+    return [
+        chunk
+        for chunk in chunks
+        if {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]} & wanted
+    ]
+
+
+def _page_bytes(chunks: Sequence[Any], paged: bool) -> float:
+    """The memory for decoding `chunks`: a page as stored and decompressed, and a dictionary."""
+    sizes = [(chunk.total_uncompressed_size, chunk.has_dictionary_page) for chunk in chunks]
+    pages = ((min(size, _PAGE_BYTES) if paged else size) * (2 + listed) for size, listed in sizes)
+    return sum(pages) + _BYTES_PER_COLUMN * len(chunks)

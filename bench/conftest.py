@@ -76,11 +76,13 @@ def race(benchmark, pytestconfig, quick):
         data=None,
         rounds=None,
         device=machine.HOST,
+        compiles=False,
         **fields,
     ):
         nonlocal record
         rounds = 1 if quick else rounds or pytestconfig.getoption("rounds")
-        lanes = run(contenders, Rules(device, rounds, 0 if quick else 0.02, error, limit))
+        compiles |= device is not machine.HOST
+        lanes = run(contenders, Rules(device, rounds, 0 if quick else 0.02, error, limit, compiles))
         if data is not None:
             fields = {"n_rows": data.shape[0], "nbytes": _stored_bytes(data), **fields}
         record = Race(table, name, [lane.row for lane in lanes], **fields)
@@ -106,6 +108,11 @@ def _register(benchmark, times):
     stats = benchmark._make_stats(1)
     for seconds in times:
         stats.update(seconds)
+
+
+def pytest_runtest_makereport(item, call):
+    if call.excinfo and (benchmark := (item.funcargs or {}).get("benchmark")):
+        benchmark.has_error = True  # The time of a wrong result is not saved.
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):

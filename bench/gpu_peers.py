@@ -30,8 +30,7 @@ def gpu_peers(workload: Workload) -> list[Contender]:
 
 def _sklearn_fit(data: Any, k: float | None, **settings: Any) -> Any:
     with sklearn.config_context(array_api_dispatch=is_cupy_array(data)):
-        # Its default, LU, is not in the Array API.
-        return peers.sklearn_fit(data, k, power_iteration_normalizer="QR", **settings)
+        return peers.sklearn_fit(data, k, **settings)
 
 
 def _cuml(data: Any, k: int) -> Contender:

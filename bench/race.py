@@ -50,6 +50,8 @@ class Rules:
     """A turn repeats a short call for this long, and keeps the best time."""
     error: Callable[[Any], float] | None
     limit: float
+    compiles: bool
+    """Whether a first call compiles kernels, so that everybody needs a second turn."""
 
 
 class Lane:
@@ -86,6 +88,8 @@ class Lane:
 
     def deserves_turn(self, lanes: Sequence["Lane"]) -> bool:
         row = self.row
+        if self.rules.compiles and row.turns == 1:
+            return True
         if row.seconds is None or self.contender.once or row.seconds > _SLOW_SECONDS:
             return False
         if row.role in ("ours", "baseline") or row.seconds < _CHEAP_SECONDS:

@@ -1,6 +1,7 @@
 """Every public method and option beside its peer or its floor, on shapes not tuned to."""
 
 import pickle
+import shlex
 import subprocess
 import sys
 from functools import partial
@@ -214,4 +215,6 @@ def test_start(race, pytestconfig, arguments):
         ours("xpca", partial(python, *arguments)),
         baseline("import numpy", partial(python, "-c", "import numpy")),
     ]
-    race("Start-up", " ".join(["python", *arguments]), contenders)
+    record, _ = race("Start-up", shlex.join(["python", *arguments]), contenders)
+    for row in record.rows:
+        row.peak_bytes = None  # It is this process's, not the child's.

@@ -24,10 +24,12 @@ def test_size(race, quick, backend, n):
     if quick and n > ROWS[0]:
         pytest.skip("the quick size takes the first")
     library = backends.load(backend)
-    workload = Recipe(n, 128, 8).build(f"{backend}, {n:,} rows", quick)
+    workload = Recipe(n, 128, 8).build("", quick)
+    workload.name = f"{backend}: {workload.about}"
     contenders = solver_contenders(library.asarray(workload.data), workload.k)
     device = card.current() if backend == "cupy" else HOST
-    race_fits(race, SIZES, workload, contenders, device, rounds=2, facts={"backend": backend})
+    keywords = {"about": "", "facts": {"backend": backend}, "compiles": backend == "jax"}
+    race_fits(race, SIZES, workload, contenders, device, rounds=2, **keywords)
 
 
 @pytest.mark.thorough

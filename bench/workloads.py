@@ -55,7 +55,7 @@ class Recipe:
         """The same kind of problem, small enough for CI."""
         n, d = (min(self.n, 3000), min(self.d, 160))
         if self.d > self.n:
-            n, d = (min(self.n, 160), min(self.d, 3000))
+            n, d = (min(self.n, 100), min(self.d, 600))
         return replace(self, n=n, d=d, k=self.k and min(self.k, 20))
 
     def build(self, name: str, quick: bool = False) -> Workload:

@@ -169,6 +169,15 @@ def test_kept_blocks_are_cut_for_a_pass_with_large_rows(device):
     assert sum(block.values.shape[0] for block in blocks) == len(PIXELS)
 
 
+@pytest.mark.parametrize("step", [3, 8, 4000])
+def test_samples_and_columns_of_kept_blocks_need_no_more_copies(device, step):
+    source = source_on(device)
+    column_sums(source)
+    for view, rows in [(source.sampled(step), PIXELS[::step]), (source.transposed(), PIXELS.T)]:
+        np.testing.assert_array_equal(view.collect(as_floats, rows.shape[1], "float64", WORK), rows)
+    assert device.sent_bytes == PIXELS.nbytes
+
+
 def test_a_source_its_sample_and_its_transpose_share_one_budget(device):
     data = PIXELS.reshape(1000, 1000)
     source = source_on(device, data, memory=2_000_000)
@@ -176,7 +185,7 @@ def test_a_source_its_sample_and_its_transpose_share_one_budget(device):
     for view, rows in [(sample, data[::8]), (source, data), (turned, data.T), (turned, data.T)]:
         np.testing.assert_array_equal(column_sums(view), rows.sum(axis=0))
     assert device.peak <= 2_000_000
-    assert device.sent_bytes <= 3.125 * data.nbytes
+    assert device.sent_bytes <= 1.125 * data.nbytes
 
 
 @pytest.mark.parametrize(("memory", "passes"), [(10**7, 1), (500_000, 2)])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
+from operator import methodcaller
 from typing import TypeVar
 
 import array_api_compat as compat
@@ -18,7 +19,7 @@ from xpca._backend.threads import run_in_order
 from xpca._sources.base import Block, Loader, Reader, Resources, Source, Work
 from xpca._sources.progress import progress_bar
 from xpca._sources.schedule import schedule
-from xpca._sources.streaming import Feed, OnHost, open_link
+from xpca._sources.streaming import Feed, OnHost, Origin, open_link
 from xpca._types import BYTES, Array, Float
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ NO_ROWS = "The data has no rows (0 samples). Pass a matrix with one row for each
 
 
 class LocalSource(Source):
-    def __init__(self, reader: Reader, resources: Resources, sibling: Feed | None = None) -> None:
+    def __init__(self, reader: Reader, resources: Resources, origin: Origin | None = None) -> None:
         self.reader = self._blocks = reader
         self.layout = layout = reader.layout
         self.resources = resources
@@ -36,15 +37,22 @@ class LocalSource(Source):
         if layout.home is not CPU:
             self._blocks = OnHost(reader)
         if resources.backend is not CPU:
-            self._feed = Feed(self._blocks, resources, sibling)
+            self._feed = Feed(self._blocks, resources, origin)
             self.layout = layout._replace(read_seconds=self._feed.read_seconds)
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
         with self.resources.backend.active(), closing(self._run(f, work, True)) as finished:
             return reduce(merge, (result for _, result in finished))
 
-    def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
-        with self.resources.backend.active(), closing(self._run(f, work, False)) as finished:
+    def map(
+        self,
+        f: Callable[[Block], T],
+        sink: Callable[[Block, T], None],
+        work: Work,
+        fitting: bool = False,
+    ) -> None:
+        """When `fitting`, as in `reduce`, blocks may stay on the device and lose their labels."""
+        with self.resources.backend.active(), closing(self._run(f, work, fitting)) as finished:
             for block, result in finished:
                 sink(block, result)
 
@@ -52,9 +60,8 @@ class LocalSource(Source):
         home, n_rows = self.layout.home, self.layout.n_rows
         work = work._replace(row_bytes=work.row_bytes + width * BYTES[dtype])
         if home is not CPU:
-            return self._collect_at_home(
-                f, dtype if home.holding(dtype) is home else "float32", work
-            )
+            dtype = dtype if home.holding(dtype) is home else "float32"
+            return self._collect_at_home(f, dtype, work)
         if n_rows is not None and n_rows * width * BYTES[dtype] > CPU.tile_bytes:
             return self.collect_into(np.empty((n_rows, width), dtype), f, work)
         parts: list[Array] = []
@@ -88,14 +95,23 @@ class LocalSource(Source):
     def weights(self) -> Array | None:
         return self.reader.weights
 
+    @property
+    def buffer_bytes(self) -> float:
+        # A feed holds the reader to the host's budget, which isn't the one in `resources`.
+        return self.reader.buffer_bytes if self._feed is None else 0
+
     def transposed(self) -> LocalSource | None:
-        reader = self.reader.transposed()
-        return None if reader is None else LocalSource(reader, self.resources, self._feed)
+        return self._viewed(methodcaller("transposed"), self.resources)
 
     def sampled(self, step: int) -> LocalSource | None:
-        reader = self.reader.sampled(step)
-        quiet = replace(self.resources, progress=False)
-        return None if reader is None else LocalSource(reader, quiet, self._feed)
+        return self._viewed(methodcaller("sampled", step), replace(self.resources, progress=False))
+
+    def _viewed(
+        self, view: Callable[[Reader], Reader | None], resources: Resources
+    ) -> LocalSource | None:
+        reader = view(self.reader)
+        origin = None if self._feed is None else Origin(self._feed, view)
+        return None if reader is None else LocalSource(reader, resources, origin)
 
     def _fetch_into(self, out: Array, f: Callable[[Block], Array], work: Work) -> Array:
         """Each block's rows travel to the host while the next block is worked on."""
@@ -146,7 +162,8 @@ class LocalSource(Source):
             finished = self._in_place(f, work)
         else:
             finished = _applied(f, self._feed.blocks(work, fitting))
-        bar = progress_bar(self.resources.progress, work.label, self.layout.n_rows)
+        n_rows = self.layout.n_rows or self.reader.estimated_rows
+        bar = progress_bar(self.resources.progress, work.label, n_rows)
         empty = True
         with bar as advance, closing(finished):
             for block, result in finished:
@@ -162,7 +179,8 @@ class LocalSource(Source):
         plan = schedule(self._blocks, self.resources, work, copied=False)
         tasks = (partial(_apply, f, load) for load in self._blocks.loaders(plan.rows))
         # With one core a worker still pays for a reader that waits on a disk.
-        threaded = plan.workers > 1 or (self.layout.read_seconds and self.resources.backend.is_host)
+        waits = self.layout.read_seconds and self.resources.backend.is_host
+        threaded = plan.workers > 1 or (waits and self.resources.threaded)
         return run_in_order(tasks, plan.workers) if threaded else (task() for task in tasks)
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from xpca._backend import CPU, is_sparse
 from xpca._backend.link import LINK_BANDWIDTH, Arrival, Link, link_to
 from xpca._backend.threads import run_in_order
 from xpca._budget import Budget
-from xpca._sources.base import Block, Layout, Loader, Reader, Resources, Work
+from xpca._sources.base import Block, Loader, Reader, Resources, Work
+from xpca._sources.kept import Kept
 from xpca._sources.schedule import Schedule, least_bytes, schedule
 
 # Copying overlaps all work but the last block's, so blocks are many, yet each fills the device.
@@ -34,7 +36,11 @@ _SPARSE_ENTRY_BYTES = 12
 
 def open_link(resources: Resources) -> Link:
     host = Budget(CPU, resources.budget.stated)
-    return link_to(resources.backend, CPU.threads, _PINNED_SHARE * host.limit)
+    return link_to(resources.backend, _cores(resources), _PINNED_SHARE * host.limit)
+
+
+def _cores(resources: Resources) -> int:
+    return CPU.threads if resources.threaded else 1
 
 
 class OnHost(Reader):
@@ -57,48 +63,27 @@ class OnHost(Reader):
             yield partial(block._replace, values=values)
 
 
-class Kept(Reader):
-    """Blocks on the device."""
+class Origin(NamedTuple):
+    """The feed that another is a sample or the transpose of, and the same view of its blocks."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.blocks: list[Block] = []
-        self.size = 0.0
-        self.lost_carried = False
-        """Whether the blocks came with labels. Those would fill the host, and aren't kept."""
-
-    def add(self, block: Block) -> None:
-        self.blocks.append(block._replace(carried=None))
-        self.size += block.values.shape[0] * self.layout.row_bytes
-        self.lost_carried |= block.carried is not None
-
-    def loaders(self, rows: int) -> Iterator[Loader]:
-        for block in self.blocks:
-            count = block.values.shape[0]
-            for start in range(0, count, rows):
-                yield partial(_part, block, start, min(start + rows, count))
-
-
-def _part(block: Block, start: int, stop: int) -> Block:
-    if stop - start == block.values.shape[0]:
-        return block
-    weights = None if block.weights is None else block.weights[start:stop]
-    return Block(block.values[start:stop, :], block.start + start, weights, block.place)
+    feed: Feed
+    view: Callable[[Reader], Reader | None]
 
 
 class Feed:
     """The blocks of a host reader, on the device. The host's budget and the device's both hold."""
 
-    def __init__(self, reader: Reader, resources: Resources, sibling: Feed | None = None) -> None:
+    def __init__(self, reader: Reader, resources: Resources, origin: Origin | None) -> None:
         self.reader = reader
         self.resources = resources
+        self._origin = origin
         # A source shares the device with its transpose and its samples, while they live.
         self._shelf: WeakKeyDictionary[Feed, Kept]
-        self._shelf = WeakKeyDictionary() if sibling is None else sibling._shelf
+        self._shelf = WeakKeyDictionary() if origin is None else origin.feed._shelf
         layout, limit = reader.layout, resources.budget.limit
         stored = _SPARSE_ENTRY_BYTES * (layout.density or 0) * layout.n_columns
         row_bytes = max(layout.row_bytes, stored)
-        self._on_device = layout._replace(row_bytes=row_bytes, read_seconds=0.0)
+        self._on_device = layout._replace(row_bytes=row_bytes)
         self._size = None if layout.n_rows is None else layout.n_rows * row_bytes
         spare = min(_SPARE_SHARE * limit, _SPARE_TILES * resources.backend.tile_bytes)
         self._spare = max(spare, _SPARE_ROWS * row_bytes)
@@ -108,35 +93,41 @@ class Feed:
 
     def blocks(self, work: Work, fitting: bool) -> Generator[Block, None, None]:
         """One pass. Only a fit may come back for another, and only a fit can do without labels."""
-        room = self._make_room(work, fitting and self not in self._shelf)
-        work = work._replace(held_bytes=work.held_bytes + self._shelved() + room)
-        kept = self._shelf.get(self)
-        if kept is not None and (fitting or not kept.lost_carried):
-            rows = schedule(kept, self.resources, work, copied=False).rows
-            yield from (load() for load in kept.loaders(rows))
+        needed = least_bytes(work, self._on_device.n_columns) + self._spare
+        room = self.resources.budget.limit - needed
+        if self._shelved() > room:
+            self._shelf.clear()
+        resident = self._resident(fitting)
+        claimed = self._claim(room) if fitting and resident is None else 0
+        work = work._replace(held_bytes=work.held_bytes + self._shelved() + claimed)
+        if resident is not None:
+            rows = schedule(resident, self.resources, work, copied=False).rows
+            yield from (load() for load in resident.loaders(rows))
             return
-        kept = Kept(self._on_device) if room else None
+        kept = Kept(self._on_device) if claimed else None
         with closing(self._stream(work)) as blocks:
             for block in blocks:
                 if kept is not None:
                     kept.add(block)
-                    if self._size is None and kept.size > room:
+                    if self._size is None and kept.size > claimed:
                         kept, self._size = None, math.inf
                 yield block
         if kept is not None:
             self._shelf[self] = kept
 
+    def _resident(self, fitting: bool) -> Reader | None:
+        if self in self._shelf:
+            return self._shelf[self] if fitting or not self._shelf[self].lost_carried else None
+        if self._origin is None:
+            return None
+        whole = self._origin.feed._resident(fitting=True)
+        return None if whole is None else self._origin.view(whole)
+
     def _shelved(self) -> float:
         return sum(kept.size for kept in self._shelf.values())
 
-    def _make_room(self, work: Work, keep: bool) -> float:
-        """Drop kept blocks that are in the way. Gives the bytes that this pass may keep."""
-        needed = least_bytes(work, self._on_device.n_columns) + self._spare
-        room = self.resources.budget.limit - needed
-        if self._shelved() > room:
-            self._shelf.clear()
-        if not keep:
-            return 0
+    def _claim(self, room: float) -> float:
+        """The bytes that this pass may keep. Less data that is in the way is dropped."""
         if self._size is None:
             return max(0, room - self._shelved())
         if self._shelved() <= self._size <= room < self._shelved() + self._size:
@@ -166,7 +157,8 @@ class Feed:
         if not self.reader.loaded_row_bytes:  # Views take no host memory at any size.
             size = max(size, min(share, _LARGEST_BLOCK_TILES * tile))
         most = schedule(Kept(self._on_device), self.resources, work, copied=True).rows
-        return min(most, math.ceil(size / self._on_device.row_bytes))
+        rows = max(math.ceil(size / self._on_device.row_bytes), self.reader.natural_rows)
+        return min(rows, most)
 
     def _within_host_budget(self, rows: int, link: Link) -> Schedule:
         reader, host = self.reader, Budget(CPU, self.resources.budget.stated)
@@ -178,7 +170,9 @@ class Feed:
         if not row_bytes:
             return Schedule(rows, 1)
         room = int((host.limit - fixed) / row_bytes)
-        workers = max(1, min(CPU.threads, _MOST_LOADERS, room // rows - _HOST_BLOCKS_UNDER_WAY))
+        workers = max(
+            1, min(_cores(self.resources), _MOST_LOADERS, room // rows - _HOST_BLOCKS_UNDER_WAY)
+        )
         return Schedule(max(1, min(rows, room // (workers + _HOST_BLOCKS_UNDER_WAY))), workers)
 
 

@@ -71,6 +71,10 @@ def row_view(matrix: Array, start: int, stop: int) -> Array:
     return _assemble(kind, (stop - start, matrix.shape[1]), data, indices, pointers)
 
 
+def side_by_side(matrices: list[Array]) -> Array:
+    return _library(matrices[0]).hstack(matrices, format="csr")
+
+
 def _runs(matrix: Array, rows: int) -> Iterator[tuple[slice, Array]]:
     count = matrix.shape[0]
     if rows >= count or matrix.format != "csr":

@@ -1,0 +1,144 @@
+"""Fill each row's gaps with what a model expects there, given the row's observed values."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from xpca._backend import Backend, backend_of, is_sparse
+from xpca._model import Model
+from xpca._sources import Block, Source, Work
+from xpca._sources.mapped import MappedSource, both
+from xpca._types import Array, Float
+
+# Without noise, a row with fewer values than components has no single completion.
+_LEAST_RIDGE = 1e-12
+# Up to this many components, a tile's systems are solved faster side by side than by LAPACK.
+_FEW_COMPONENTS = 24
+# Each tile multiplies out the pairs of axes again, which this many rows pay for.
+_FEWEST_ROWS = 256
+_PAIRS_AT_ONCE = 1 << 17
+# For the planner: passes over a tile, and how much slower than a product the small solves are.
+_SWEEPS = 12
+_SOLVE_SLOWNESS = 20
+
+
+class Gaussian(NamedTuple):
+    """Probabilistic PCA: (row − mean) / scale has the covariance factors·factorsᵀ + noise·I."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    factors: np.ndarray
+    """d × k."""
+    noise: float
+
+    @classmethod
+    def of(cls, model: Model) -> Gaussian:
+        varying = model.column_variances > 0
+        rank = min(model.n_samples - 1, int(np.count_nonzero(varying)))
+        variances = model.variances
+        # With every component kept, the last is the noise. Otherwise any fill would fit.
+        noise = model.noise_variance if len(variances) < rank else variances[max(rank - 1, 0)]
+        factors = model.components.T * np.sqrt(np.maximum(variances - noise, 0)) * varying[:, None]
+        return cls(model.mean, model.spread, factors, float(noise))
+
+
+class Completion:
+    """The function from a block to the block without gaps. Infinities stay, for others to refuse.
+
+    Regularised iterative PCA fills a row from its shrunken scores, again and again. This solves
+    for that loop's fixed point at once, with a k × k system for each row.
+    """
+
+    def __init__(self, model: Model | Gaussian) -> None:
+        self._mean, scale, factors, noise = (
+            model if isinstance(model, Gaussian) else Gaussian.of(model)
+        )
+        lengths = np.linalg.norm(factors, axis=0)
+        live = lengths > 0
+        self._axes = np.ascontiguousarray((factors[:, live] / lengths[live]).T)
+        self._scale = scale
+        self._ridge = np.maximum(noise / lengths[live] ** 2, _LEAST_RIDGE)
+
+    def __call__(self, block: Block) -> Block:
+        values, home = block.values, backend_of(block.values)
+        with home.active():
+            # Sparse rows have no gaps: what isn't stored is zero.
+            if is_sparse(values) or not home.xp.any(values != values):
+                return block
+            dtype: Float = "float32" if home.xp.finfo(values.dtype).bits <= 32 else "float64"
+            filled = self.centred(block, "float64").values + home.exact.asarray(self._mean)
+            values, filled = home.asarray(values, dtype), home.asarray(filled, dtype)
+            return block._replace(values=home.xp.where(home.xp.isnan(values), filled, values))
+
+    def centred(self, block: Block, dtype: Float) -> Block:
+        """The completed block less the model's mean, so that no offset rounds the fills."""
+        home = backend_of(block.values)
+        backend, target = home.exact, home.holding(dtype)
+        xp, (count, width) = backend.xp, self._axes.shape
+        rows = max(_FEWEST_ROWS, backend.tile_bytes // (8 * max(width, count * count // 2)))
+        with home.active(), np.errstate(invalid="ignore"):
+            mean, axes = backend.asarray(self._mean), backend.asarray(self._axes)
+            scale, ridge = backend.asarray(self._scale), backend.asarray(self._ridge)
+            inward, outward = axes / scale, axes * scale
+            parts = []
+            for _, tile in backend.tiles(block.values, mean, "float64", rows):
+                known = xp.isfinite(tile)
+                fill = xp.where(known, tile, 0.0)
+                if count:
+                    systems = _systems(backend, axes, xp.astype(known, xp.float64), ridge)
+                    fill = _solve(backend, systems, inward @ fill.mT).mT @ outward
+                parts.append(target.asarray(xp.where(xp.isnan(tile), fill, tile), dtype))
+            return block._replace(values=target.stacked(parts))
+
+    def over(self, source: Source) -> Source:
+        """`source`, completed and centred block by block."""
+        step = partial(self.centred, dtype=source.layout.dtype)
+        return MappedSource(source, step, self._cost(source))
+
+    def added_to(self, work: Work, source: Source) -> Work:
+        """`work`, with the cost of completing each block first."""
+        return both(work, self._cost(source))
+
+    def _cost(self, source: Source) -> Work:
+        count, width = self._axes.shape
+        rates = source.resources.backend.exact.rates
+        seconds = _SWEEPS * 8 * width / rates.bandwidth
+        seconds += count**2 * (width + _SOLVE_SLOWNESS * count) / rates.flops["float64"]
+        return Work(seconds, 0, 32 * width + 16 * count**2, 32 * count * width)
+
+
+def _systems(backend: Backend, axes: Array, observed: Array, ridge: Array) -> Array:
+    """k × k × rows: the axes' products over each row's observed columns, plus the ridge."""
+    xp, (count, width) = backend.xp, axes.shape
+    first, second = np.triu_indices(count)
+    places = np.empty((count, count), int)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    first, second, places = map(backend.asarray, (first, second, places.ravel()))
+    packed = (xp.take(ridge, first) * xp.astype(first == second, xp.float64))[:, None]
+    step = max(1, _PAIRS_AT_ONCE // first.shape[0])
+    for start in range(0, width, step):
+        span = slice(start, min(start + step, width))
+        pairs = xp.take(axes[:, span], first, axis=0) * xp.take(axes[:, span], second, axis=0)
+        packed = packed + pairs @ observed[:, span].mT
+    return xp.reshape(xp.take(packed, places, axis=0), (count, count, -1))
+
+
+def _solve(backend: Backend, systems: Array, sides: Array) -> Array:
+    """Solves positive definite k × k × rows `systems` for k × rows `sides`."""
+    xp, count = backend.xp, sides.shape[0]
+    if count > _FEW_COMPONENTS or not backend.is_host:
+        return xp.linalg.solve(xp.permute_dims(systems, (2, 0, 1)), sides.mT[..., None])[..., 0].mT
+    # Gaussian elimination, which such systems allow without pivoting.
+    multiples, solution = [], sides.copy()
+    for step in range(count):
+        pivots, beside = systems[step, step], systems[step, step + 1 :]
+        multiples.append(beside / pivots)
+        systems[step + 1 :, step + 1 :] -= beside[:, None] * multiples[step]
+        solution[step + 1 :] -= multiples[step] * solution[step]
+        solution[step] /= pivots
+    for step in reversed(range(count - 1)):
+        solution[step] -= np.einsum("kr,kr->r", multiples[step], solution[step + 1 :])
+    return solution

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpca._accuracy import allowed_residual, default_tol
+from xpca._assembly import signed
 from xpca._backend import backend_of, is_sparse, to_numpy
 from xpca._sources.arrays import ArrayReader
 from xpca._types import Array, Float
@@ -168,7 +169,8 @@ class _Climber:
             found.append(summit.w)
             largest = max(largest, summit.variance)
         axes = backend_of(X).xp.stack(found)
-        return _with_fixed_signs(_untangled(axes, X) if converged and count > 1 else axes)
+        axes = _untangled(axes, X) if converged and count > 1 else axes
+        return backend_of(X).asarray(signed(to_numpy(axes).copy()))
 
     def highest(self, X: Array, start: Array | None, found: list[Array], largest: float) -> _Summit:
         # A new draw for each axis: the last one has nothing left along an axis tied with it.
@@ -225,14 +227,6 @@ def _untangled(axes: Array, X: Array) -> Array:
     which is much for a later axis of small variance."""
     linalg = backend_of(X).xp.linalg
     return linalg.svd(linalg.qr(X @ axes.mT)[0].mT @ X, full_matrices=False)[2]
-
-
-def _with_fixed_signs(axes: Array) -> Array:
-    host = to_numpy(axes)
-    sizes = np.abs(host)
-    leading = np.argmax(sizes >= 0.999 * sizes.max(axis=1, keepdims=True), axis=1)
-    signs = np.sign(host[np.arange(len(host)), leading])
-    return axes * backend_of(axes).asarray(signs)[:, None]
 
 
 def _in_safe_range(X: Array) -> tuple[Array, float]:

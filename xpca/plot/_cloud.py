@@ -1,0 +1,199 @@
+"""Rows in a plane: as points while they are few, and as a density in bounded memory after."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pyarrow as pa
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, LogNorm
+
+from xpca._backend import to_numpy
+from xpca._sources import Block, Source, Work
+from xpca.plot._canvas import BLUE
+from xpca.plot._labels import Colouring, Tally
+
+MOST_POINTS = 50_000
+_CELLS = 240
+# The view spans all rows unless that would shrink the central 99.8% of them to under a tenth.
+_TAIL, _LARGEST_SPAN = 0.001, 10
+# A lone row stays visible in a density.
+_FAINTEST = 0.35
+_SHADES = ListedColormap(matplotlib.colormaps["Blues"](np.linspace(_FAINTEST, 1, 256)))
+# The coordinates, colour channels and cell of a row, and their temporaries.
+_DRAWING_BYTES_PER_ROW = 128
+_ONE_EACH = "Pass one label for each row."
+
+Sink = Callable[[np.ndarray, pa.Array | None], None]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of a source as pairs of coordinates, with their labels."""
+
+    source: Source
+    place: Callable[[Block], np.ndarray]
+    """Gives the two coordinates of each row in a block."""
+    work: Work
+    labels: pa.ChunkedArray | str | None = None
+    """One for each row, or the name of a column that the blocks carry."""
+
+    def read(self, sink: Sink) -> None:
+        """Pass each block's points and labels to `sink`, without the rows that have gaps."""
+        n_rows = 0
+
+        def receive(block: Block, points: np.ndarray) -> None:
+            nonlocal n_rows
+            labels = self._labels(block, slice(n_rows, n_rows + len(points)))
+            n_rows += len(points)
+            whole = np.isfinite(points[:, 0]) & np.isfinite(points[:, 1])
+            sink(points[whole], None if labels is None else labels.filter(whole))
+
+        work = self.work._replace(row_bytes=self.work.row_bytes + _DRAWING_BYTES_PER_ROW)
+        self.source.map(self.place, receive, work)
+        if isinstance(self.labels, pa.ChunkedArray) and len(self.labels) != n_rows:
+            raise ValueError(f"There are {len(self.labels)} labels for {n_rows} rows. {_ONE_EACH}")
+
+    def _labels(self, block: Block, span: slice) -> pa.Array | None:
+        if self.labels is None:
+            return None
+        if isinstance(self.labels, str):
+            if block.carried is None or self.labels not in block.carried.column_names:
+                raise ValueError(
+                    f"{block.place} has no column {self.labels!r} to take labels from, or it is "
+                    "excluded. Name a column of a table."
+                )
+            column = block.carried[self.labels].combine_chunks()
+            return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if len(self.labels) < span.stop:
+            raise ValueError(f"There are more rows than the {len(self.labels)} labels. {_ONE_EACH}")
+        return self.labels[span].combine_chunks()
+
+
+def label_array(labels: Any) -> pa.ChunkedArray:
+    # A list goes through objects, because NumPy would turn a NaN among strings into "nan".
+    dtype = object if isinstance(labels, list | tuple) else None
+    labels = to_numpy(labels) if hasattr(labels, "__dlpack__") else np.asarray(labels, dtype)
+    if labels.ndim != 1:
+        raise ValueError(f"labels has shape {labels.shape}. {_ONE_EACH}")
+    return pa.table({"labels": pa.array(labels, from_pandas=True)})["labels"]
+
+
+class Cloud:
+    """Points take one pass over the data. A density takes two: its frame comes from the first."""
+
+    def __init__(self, rows: Rows, density: bool | None) -> None:
+        self._survey = survey = _Survey(keep_all=density is not None and not density)
+        rows.read(survey.add)
+        if survey.n_rows == 0:
+            raise ValueError("Every row has a gap in one of the two features. Choose others.")
+        self._title = rows.labels if isinstance(rows.labels, str) else None
+        self._colouring = None if rows.labels is None else survey.tally.colouring()
+        self._grid = None
+        if density or (density is None and survey.n_rows > MOST_POINTS):
+            self._grid = _Grid(survey.frame(), self._colouring)
+            rows.read(self._grid.add)
+
+    def draw(self, ax: Axes) -> None:
+        if self._grid is None:
+            _draw_points(ax, self._survey, self._colouring)
+        else:
+            self._grid.draw(ax, self._survey.n_rows)
+        if self._colouring is not None:
+            self._colouring.explain(ax, self._title)
+
+
+class _Survey:
+    """The rows' count, range and labels, and a uniform sample that is all of them if they fit."""
+
+    def __init__(self, keep_all: bool) -> None:
+        self.keep_all = keep_all
+        self.n_rows = 0
+        self.low, self.high = np.full(2, np.inf), np.full(2, -np.inf)
+        self.tally = Tally()
+        self.points: list[np.ndarray] = []
+        self.labels: list[pa.Array] = []
+        self._share = 1.0
+        self._random = np.random.default_rng(0)
+
+    def add(self, points: np.ndarray, labels: pa.Array | None) -> None:
+        self.n_rows += len(points)
+        self.low = np.minimum(self.low, [column.min(initial=np.inf) for column in points.T])
+        self.high = np.maximum(self.high, [column.max(initial=-np.inf) for column in points.T])
+        self.points.append(self._thinned(points, self._share))
+        if labels is not None:
+            self.tally.add(labels)
+            self.labels.append(labels)
+        while not self.keep_all and self._share * self.n_rows > MOST_POINTS:
+            self._share /= 2
+            self.points = [self._thinned(np.concatenate(self.points), 0.5)]
+        if self._share < 1:
+            self.labels.clear()
+
+    def _thinned(self, points: np.ndarray, share: float) -> np.ndarray:
+        return points[self._random.random(len(points)) < share]
+
+    def frame(self) -> np.ndarray:
+        """The lower and upper corner of the view."""
+        low, high = np.quantile(np.concatenate(self.points), [_TAIL, 1 - _TAIL], axis=0)
+        bulk = high - low
+        crop = (bulk > 0) & (self.high - self.low > _LARGEST_SPAN * bulk)
+        low = np.where(crop, np.maximum(self.low, low - bulk / 2), self.low)
+        high = np.where(crop, np.minimum(self.high, high + bulk / 2), self.high)
+        margin = 0.02 * np.where(high > low, high - low, np.maximum(np.abs(high), 1))
+        return np.array([low - margin, high + margin])
+
+
+def _draw_points(ax: Axes, survey: _Survey, colouring: Colouring | None) -> None:
+    points = np.concatenate(survey.points)
+    # Shuffled, so that in sorted data the last class doesn't hide the others.
+    order = np.random.default_rng(0).permutation(len(points))
+    colours: Any = BLUE
+    if colouring is not None:
+        channels = np.concatenate([colouring.channels(labels) for labels in survey.labels])
+        colours, points = colouring.colours(channels)[order], points[order]
+    size = float(np.clip(600 / np.sqrt(len(points)), 2, 36))
+    ax.scatter(
+        *points.T, s=size, color=colours, alpha=0.75, linewidths=0, rasterized=len(points) > 1000
+    )
+
+
+class _Grid:
+    """Counts of rows, and sums of their colour channels, in the cells of a frame."""
+
+    def __init__(self, frame: np.ndarray, colouring: Colouring | None) -> None:
+        self.frame, self.colouring = frame, colouring
+        self.counts = np.zeros(_CELLS**2, np.int64)
+        self.sums = np.zeros((3, _CELLS**2))
+
+    def add(self, points: np.ndarray, labels: pa.Array | None) -> None:
+        low, high = self.frame
+        x, y = ((points[:, i] - low[i]) * (_CELLS / (high[i] - low[i])) for i in range(2))
+        inside = (x >= 0) & (x < _CELLS) & (y >= 0) & (y < _CELLS)
+        cells = y[inside].astype(np.intp) * _CELLS + x[inside].astype(np.intp)
+        np.add.at(self.counts, cells, 1)
+        if self.colouring is not None:
+            for total, channel in zip(self.sums, self.colouring.channels(labels).T, strict=True):
+                np.add.at(total, cells, channel[inside])
+
+    def draw(self, ax: Axes, n_rows: int) -> None:
+        style: dict[str, Any] = {
+            "extent": tuple(self.frame.T.flat),
+            "origin": "lower",
+            "aspect": "auto",
+            "interpolation": "nearest",
+        }
+        shade = LogNorm(1, max(10, self.counts.max()))
+        counts = np.ma.masked_equal(self.counts, 0)
+        if self.colouring is None:
+            image = ax.imshow(counts.reshape(_CELLS, _CELLS), cmap=_SHADES, norm=shade, **style)
+            ax.figure.colorbar(image, ax=ax, label="Rows in a cell")
+        else:
+            colours = self.colouring.colours((self.sums / counts.filled(1)).T)
+            opacity = np.ma.filled(_FAINTEST + (1 - _FAINTEST) * shade(counts), 0).clip(0, 1)
+            ax.imshow(np.column_stack([colours, opacity]).reshape(_CELLS, _CELLS, 4), **style)
+        if outside := n_rows - self.counts.sum():
+            note = f"Outside the view: {outside:,} of {n_rows:,} rows"
+            ax.text(0.01, 0.01, note, transform=ax.transAxes, fontsize="small")

@@ -1,0 +1,265 @@
+"""The rows in a plane: that of two components, or that of two features."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
+from scipy.optimize import isotonic_regression
+
+from xpca._apply import Scores
+from xpca._backend import is_sparse, to_numpy
+from xpca._model import Model
+from xpca._sources import Block, Source
+from xpca._sources.files import Files
+from xpca._tiles import require_finite
+from xpca.plot._canvas import INK, LITERAL, ORANGE, add_legend, axes_or_new, shortened_apart
+from xpca.plot._cloud import Cloud, Rows, label_array
+from xpca.plot._subject import (
+    checked_components,
+    checked_count,
+    component_title,
+    feature_names,
+    loadings_on,
+    model_of,
+    source_for,
+    strongest,
+)
+
+_AXIS_COLOURS = (ORANGE, INK, "tab:green", "tab:purple", "tab:olive", "tab:pink")
+_TAG = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+# Distance between the names beside a biplot's arrows, as a share of the height.
+_LINE_HEIGHT = 0.055
+
+
+def scores(
+    pca: Any,
+    X: Any,
+    labels: Any = None,
+    *,
+    components: Sequence[int] = (0, 1),
+    density: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows of X along two components, coloured by `labels`.
+
+    `labels` holds a class or a number for each row, or names a column of the files in X.
+    Past 50,000 rows the picture is a density, unless `density` says otherwise.
+    """
+    return ScoreMap(pca, X, labels, components, density).draw(axes_or_new(ax))
+
+
+def biplot(
+    pca: Any,
+    X: Any,
+    labels: Any = None,
+    *,
+    components: Sequence[int] = (0, 1),
+    top: int = 8,
+    names: Sequence[Any] | None = None,
+    density: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """`scores`, with an arrow for each of the `top` features that load most on the two components.
+
+    The arrows are the loadings times one common factor, which the title gives.
+    """
+    names, top = feature_names(model_of(pca), names), checked_count(top, "top")
+    score_map = ScoreMap(pca, X, labels, components, density)
+    return score_map.draw_with_arrows(axes_or_new(ax, (7.6, 5.2)), names, top)
+
+
+def axes(
+    pca: Any,
+    X: Any,
+    *,
+    features: Sequence[int | str] | None = None,
+    components: int | Sequence[int] | None = None,
+    names: Sequence[Any] | None = None,
+    density: bool | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Two columns of X, with principal axes as arrows of length √variance from the mean.
+
+    The defaults are the first two `components`, and as `features` (positions or names) the one
+    that loads most on each. With more than two features, an arrow is the axis's shadow on this
+    plane. A model with `scale=True` is drawn in standard deviations from the mean.
+    """
+    model = model_of(pca)
+    if components is None:
+        components = range(min(2, len(model.variances)))
+    chosen = checked_components(model, components)
+    names = feature_names(model, names)
+    values = loadings_on(model, chosen)
+    pair = _feature_pair(features, names, values)
+    source = source_for(pca, X)
+    reading = Scores(_leading(model, 2))
+    reading.check(source)
+    place = _ColumnPair(pair, model.mean, model.scale, model.options.missing == "impute")
+    cloud = Cloud(Rows(source, place, reading.work(source)), density)
+    ax = axes_or_new(ax)
+    cloud.draw(ax)
+
+    centre = model.mean[pair] if model.scale is None else np.zeros(2)
+    colours = [_AXIS_COLOURS[position % len(_AXIS_COLOURS)] for position in range(len(chosen))]
+    for shadow, colour in zip(values[pair].T, colours, strict=True):
+        _arrow(ax, centre, centre + shadow, colour, width=2)
+        ax.update_datalim([centre + shadow])
+    lines = [Line2D([], [], color=colour, linewidth=2) for colour in colours]
+    add_legend(ax, lines, [component_title(model, index) for index in chosen], inside=True)
+    unit = "" if model.scale is None else " (standardised)"
+    across, up = shortened_apart([names[column] for column in pair])
+    ax.set_xlabel(across + unit, **LITERAL)
+    ax.set_ylabel(up + unit, **LITERAL)
+    # Equal scales keep right angles and lengths true.
+    ax.autoscale()
+    ax.set_aspect("equal", adjustable="datalim")
+    return ax
+
+
+class ScoreMap:
+    """The rows' scores on two components, read once for any number of pictures."""
+
+    def __init__(
+        self, pca: Any, X: Any, labels: Any, components: Sequence[int], density: bool | None
+    ) -> None:
+        self.model = model_of(pca)
+        self.pair = checked_components(self.model, components, 2)
+        if not isinstance(labels, str):
+            labels = None if labels is None else label_array(labels)
+        elif not isinstance(X, Source):
+            X = _carrying(X, labels)
+        source = source_for(pca, X)
+        place = _ScorePair(Scores(_leading(self.model, max(self.pair) + 1)), self.pair)
+        place.scores.check(source)
+        self.cloud = Cloud(Rows(source, place, place.scores.work(source), labels), density)
+
+    def draw(self, ax: Axes) -> Axes:
+        self.cloud.draw(ax)
+        across, up = (component_title(self.model, index) for index in self.pair)
+        ax.set(xlabel=across, ylabel=up)
+        return ax
+
+    def draw_with_arrows(self, ax: Axes, names: Sequence[Any], top: int) -> Axes:
+        self.draw(ax)
+        values = loadings_on(self.model, self.pair)
+        features = strongest(values, top)
+        reach = np.abs([ax.get_xlim(), ax.get_ylim()]).max(axis=1)
+        # The sides are left free for the names.
+        ax.set(xlim=(-1.5 * reach[0], 1.5 * reach[0]), ylim=(-reach[1], reach[1]))
+        longest = np.max(np.abs(values[features]) / reach)
+        factor = float(f"{0.7 / longest:.2g}") if longest else 1.0
+        tips = factor * values[features]
+        _name_at_sides(ax, tips, shortened_apart([names[feature] for feature in features], 24))
+        for tip in tips:
+            _arrow(ax, np.zeros(2), tip, INK, width=1.2)
+        ax.set_title(f"Arrows: loadings × {factor:g}, for {len(tips)} of {len(names):,} features")
+        return ax
+
+
+@dataclass(frozen=True)
+class _ScorePair:
+    scores: Scores
+    pair: list[int]
+
+    def __call__(self, block: Block) -> np.ndarray:
+        return to_numpy(self.scores(block))[:, self.pair].astype(np.float64)
+
+
+@dataclass(frozen=True)
+class _ColumnPair:
+    pair: list[int]
+    mean: np.ndarray
+    scale: np.ndarray | None
+    allows_gaps: bool
+
+    def __call__(self, block: Block) -> np.ndarray:
+        columns = [block.values[:, column : column + 1] for column in self.pair]
+        dense = [to_numpy(c.toarray() if is_sparse(c) else c) for c in columns]
+        points = np.hstack(dense, dtype=np.float64)
+        if not (self.allows_gaps or np.isfinite(points).all()):
+            require_finite(block)
+        return (
+            points
+            if self.scale is None
+            else (points - self.mean[self.pair]) / self.scale[self.pair]
+        )
+
+
+def _leading(model: Model, count: int) -> Model:
+    """A model with the same first `count` scores, and no others to compute."""
+    if model.options.missing == "impute":  # Gaps are filled from all components.
+        return model
+    return replace(model, components=model.components[:count], variances=model.variances[:count])
+
+
+def _carrying(X: Any, column: str) -> Files:
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    if not isinstance(first, Files | str | os.PathLike):
+        raise ValueError(
+            f"labels={column!r} names a column of files, and X is not a path. "
+            "Pass the labels themselves, one for each row."
+        )
+    files = X if isinstance(X, Files) else Files(X)
+    return replace(files, keep=(*(files.keep or ()), column))
+
+
+def _feature_pair(
+    features: Sequence[int | str] | None, names: Sequence[Any], loadings: np.ndarray
+) -> list[int]:
+    if features is None:
+        leaders = [*strongest(loadings[:, :1], 1), *strongest(loadings[:, -1:], 2)]
+        features = sorted(list(dict.fromkeys(map(int, leaders)))[:2])
+    if len(features) != 2:
+        raise ValueError(f"The plot needs two features, and has {list(features)}.")
+    pair = [names.index(f) if isinstance(f, str) and f in names else f for f in features]
+    for column in pair:
+        if not isinstance(column, Integral) or not 0 <= int(column) < len(names):
+            raise ValueError(
+                f"There is no feature {column!r}. Give a name or a position under {len(names)}."
+            )
+    return [int(column) for column in pair]
+
+
+def _arrow(ax: Axes, start: np.ndarray, tip: np.ndarray, colour: str, width: float) -> None:
+    style = {"arrowstyle": "-|>", "shrinkA": 0, "shrinkB": 0, "color": colour, "linewidth": width}
+    halo = [withStroke(linewidth=width + 1.5, foreground="white")]
+    ax.annotate("", tuple(tip), tuple(start), arrowprops={**style, "path_effects": halo})
+
+
+def _name_at_sides(ax: Axes, tips: np.ndarray, names: Sequence[str]) -> None:
+    """Names in a column at either side, tied to their tips: related features' arrows coincide."""
+    low, high = ax.get_ylim()
+    for side, edge, on_side in (("left", 0.01, tips[:, 0] < 0), ("right", 0.99, tips[:, 0] >= 0)):
+        members = sorted(np.flatnonzero(on_side), key=lambda member: tips[member, 1])
+        heights = _spread_apart((tips[members, 1] - low) / (high - low))
+        for member, height in zip(members, heights, strict=True):
+            ax.annotate(
+                names[member],
+                tuple(tips[member]),
+                (edge, height),
+                textcoords="axes fraction",
+                ha=side,
+                va="center",
+                fontsize="small",
+                bbox=_TAG,
+                arrowprops={
+                    "arrowstyle": "-",
+                    "linestyle": ":",
+                    "linewidth": 0.7,
+                    "relpos": (1 - edge, 0.5),
+                },
+                **LITERAL,
+            )
+
+
+def _spread_apart(heights: np.ndarray) -> np.ndarray:
+    """The places nearest to the rising `heights` that are a line apart and within the axes."""
+    gap = min(_LINE_HEIGHT, 1 / (len(heights) + 1))
+    stacked = gap * np.arange(len(heights))
+    return stacked + isotonic_regression(heights - stacked).x.clip(gap, 1 - gap * len(heights))

@@ -15,7 +15,11 @@ hypothesis.settings.register_profile(
     deadline=None,
     print_blob=True,
     report_multiple_bugs=False,
-    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+    # The fixtures that property tests take hold no state.
+    suppress_health_check=[
+        hypothesis.HealthCheck.too_slow,
+        hypothesis.HealthCheck.function_scoped_fixture,
+    ],
 )
 hypothesis.settings.load_profile("xpca")
 
@@ -25,13 +29,12 @@ def pytest_configure(config):
 
 
 @pytest.fixture(
-    scope="session",
     params=[*backends.HOST, *(pytest.param(name, marks=pytest.mark.gpu) for name in backends.GPU)],
 )
 def backend(request) -> backends.Library:
     return backends.load(request.param)
 
 
-@pytest.fixture(scope="session", params=["auto", "eigh", "svd", "krylov", "gradient"])
+@pytest.fixture(params=["auto", "eigh", "svd", "krylov", "gradient"])
 def solver(request) -> str:
     return request.param

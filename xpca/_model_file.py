@@ -144,9 +144,9 @@ def _moments(state: dict[str, Any], arrays: dict[str, np.ndarray], d: int) -> Mo
     values = {name: _value(state, name, kind) for name, kind in _MOMENT_VALUES.items()}
     _require(all(0 <= value < math.inf for value in values.values()), "moments")
     factored = "moments/factor" in arrays
+    values |= {n: _array(arrays, f"moments/{n}", d) for n in ("shift", "offset", "squares")}
     return Moments(
         **values,
-        **{name: _array(arrays, f"moments/{name}", d) for name in ("shift", "offset", "squares")},
         scatter=None if factored else _array(arrays, "moments/scatter", d, d),
         factor=_array(arrays, "moments/factor", None, d) if factored else None,
     )

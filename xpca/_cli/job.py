@@ -41,10 +41,10 @@ class Job(ExitStack):
         self.running = running
         self.memory = None if running["memory"] is None else parse_size(running["memory"])
         self.files = Files(paths, **reading)
-        self.reader = open_files(self.files, names or (model and model.names))
+        self.reader = open_files(self.files, names or (model.names if model else None))
         self.stamps = {path: stamp(path) for path in self.reader.paths}
         self.n_rows = self.reader.layout.n_rows
-        self._width = model and len(model.variances)
+        self._width = len(model.variances) if model else None
         self._whole: Source | None = None
         self._held: list[Line] | None = []
 

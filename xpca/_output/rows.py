@@ -38,7 +38,7 @@ def stream(
     source: Source,
     row_map: RowMap,
     form: Format,
-    write: Callable[[Block, Any], None],
+    write: Callable[[Block, Any], object],
     longest: int | None,
 ) -> int:
     """Hand `write` each block and its encoded result, and count the rows.

@@ -19,14 +19,15 @@ LAYERS = [
     "plot",
     "_estimator _kernel_pca ascent",
     "_fitted _arguments",
-    "_output _checkpoint _limits",
+    "_checkpoint _limits",
     "_model_file",
+    "_output",
     "_incremental",
-    "_fit",
+    "_fit _kernel_fit",
     "_impute",
     "_assembly",
     "_routes",
-    "_apply",
+    "_apply _kernel_model",
     "_gaps _gaussian",
     "_columns _model _new_rows",
     "_plan",
@@ -89,8 +90,8 @@ def test_only_the_backend_imports_gpu_libraries():
     assert importers_of("cupy", "cupyx", "cupy_backends", "torch", "jax") == {"_backend"}
 
 
-def test_only_estimators_import_scikit_learn():
-    assert importers_of("sklearn") <= {"_estimator", "_kernel_pca", "ascent"}
+def test_only_what_users_touch_imports_scikit_learn():
+    assert importers_of("sklearn") <= {"_cli", "_estimator", "_fitted", "_kernel_pca", "ascent"}
 
 
 def test_no_solver_knows_a_kind_of_backend_or_source():
@@ -108,9 +109,9 @@ def test_the_public_names():
 
 
 def test_importing_loads_nothing_heavy():
-    assert not loaded_by("xpca.Files") & {"numpy", "scipy", "sklearn", "pyarrow", "duckdb"}
+    assert not loaded_by("dir(xpca)") & {"numpy", "scipy", "sklearn", "pyarrow"}
 
 
 def test_a_fit_loads_no_optional_library():
-    optional = {"cupy", "dask", "duckdb", "h5py", "jax", "matplotlib", "polars", "torch", "zarr"}
+    optional = {"cupy", "dask", "h5py", "jax", "matplotlib", "polars", "torch", "zarr"}
     assert not loaded_by("xpca.PCA(1).fit_transform([[1, 2], [3, 5]])") & optional

@@ -14,6 +14,7 @@ import numpy as np
 from xpca import _cost, _gaussian
 from xpca._backend import Backend, backend_of, is_sparse, to_numpy
 from xpca._columns import require_same_columns
+from xpca._gaps import Completion
 from xpca._model import Model
 from xpca._operators.sides import full_columns
 from xpca._sources import Block, Source, Work
@@ -115,7 +116,8 @@ class RowMap(ABC):
             key, _Forms(self.model, backend, dtype)
         )
         with np.errstate(all="ignore"), backend.active():
-            block = self._completed(block)
+            if (completion := self._completion()) and not is_sparse(block.values):
+                block = completion(block)
             rows = self._map(forms, block.values)
             # NaN and infinity spread to every column of the result.
             if not math.isfinite(backend.xp.sum(rows[:, 0])):
@@ -130,14 +132,12 @@ class RowMap(ABC):
         if not backend.xp.all(backend.xp.isfinite(rows)):
             raise ValueError(f"The results overflow {dtype}. Use a larger unit or a wider type.")
 
-    def _completed(self, block: Block) -> Block:
-        if self.model.options.missing != "impute" or is_sparse(block.values):
-            return block
-        if "completion" not in self.model.derived:
-            from xpca._gaps import Completion
-
-            self.model.derived["completion"] = Completion(replace(self.model))
-        return self.model.derived["completion"](block)
+    def _completion(self) -> Completion | None:
+        """What fills the gaps of a row, for a model that was fitted with some."""
+        model = self.model
+        if model.options.missing == "impute" and "completion" not in model.derived:
+            model.derived["completion"] = Completion(replace(model))
+        return model.derived.get("completion")
 
     def check(self, source: Source) -> None:
         require_same_columns(source.layout, len(self.model.mean), self.model.names)
@@ -150,9 +150,10 @@ class RowMap(ABC):
         dtype = source.layout.dtype
         seconds = _cost.mapping_work(source, count, dtype).row_seconds
         seconds += 2 * self.width * (count / source.resources.backend.rates.flops[dtype])
-        completed = 3 * width if self.model.options.missing == "impute" else 0
-        row_bytes = (count + self.width + completed) * BYTES[dtype]
-        return Work(seconds, row_bytes=row_bytes, held_bytes=16 * count * width, label=self.label)
+        row_bytes = (count + self.width) * BYTES[dtype]
+        work = Work(seconds, row_bytes=row_bytes, held_bytes=16 * count * width, label=self.label)
+        completion = self._completion()
+        return completion.added_to(work, source) if completion else work
 
     def run(self, source: Source) -> Array:
         self.check(source)
@@ -225,8 +226,8 @@ class Inverse(Reconstruction):
                 "output of transform."
             )
 
-    def _completed(self, block: Block) -> Block:
-        return block
+    def _completion(self) -> None:
+        return None
 
     def _map(self, forms: _Forms, values: Array) -> Array:
         _, scores = next(forms.backend.tiles(values, None, forms.dtype, values.shape[0]))

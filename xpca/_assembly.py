@@ -43,7 +43,7 @@ def model_of(
 ) -> Model:
     """Without a `solution`, the model of data that doesn't vary."""
     if solution is None or axes is None:
-        count = goal.count if isinstance(goal.count, int) else 1
+        count = goal.extent if isinstance(goal.extent, int) else 1
         components = np.eye(count, layout.n_columns, dtype=goal.dtype)
         shares, residuals, converged = np.zeros(count), np.zeros(count), True
     else:
@@ -71,7 +71,7 @@ def model_of(
         mean=standardising.columns.mean,
         scale=standardising.scale,
         column_variances=standardising.variances,
-        n_samples=standardising.columns.count,
+        n_samples=standardising.columns.n_rows,
         options=options,
         report=report,
         names=None if labels is None else tuple(map(str, labels)),

@@ -33,7 +33,7 @@ def _touch_seconds(source: Source) -> float:
 def _thin_seconds(source: Source, width: int, products: Products) -> float:
     """To multiply one row by `width` columns."""
     layout, rates = source.layout, source.resources.backend.rates
-    entries = layout.n_columns
+    entries: float = layout.n_columns
     if layout.density is not None:
         entries *= layout.density / _SPARSE_EFFICIENCY
     return 2 * entries * width / rates.flops[products]

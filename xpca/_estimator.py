@@ -148,14 +148,17 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """Each row's squared distance from the mean within the components, in their spreads."""
         return _apply.HotellingT2(self._model).run(self._rows(X))[:, 0]
 
-    def control_limits(self, alpha: float = 0.05, X: Any = None) -> tuple[float, float]:
+    def control_limits(
+        self, alpha: float = 0.05, X: Any = None, sample_weight: Any = None
+    ) -> tuple[float, float]:
         """The T² and the squared error that a share `alpha` of new rows exceed.
 
-        `X`, the training data, is needed only if the model kept no d × d state.
+        The training data and its weights are needed only if the model kept no d × d state.
         """
         from xpca._limits import control_limits
 
-        return control_limits(self._model, alpha, None if X is None else self._rows(X))
+        source = None if X is None else self._rows(X, sample_weight)
+        return control_limits(self._model, alpha, source)
 
     def score_samples(self, X: Any) -> Array:
         """Each row's log-likelihood under probabilistic PCA, in the original units."""
@@ -177,8 +180,10 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """`loadings_` as a pandas frame, labelled by feature and component."""
         import pandas as pd
 
+        from xpca._output.rows import score_names
+
         model = self._model
-        columns = [f"PC{number + 1}" for number in range(len(model.components))]
+        columns = score_names(len(model.components))
         return pd.DataFrame(model.loadings, index=model.names, columns=columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -234,11 +239,11 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             width=self.n_components if isinstance(self.n_components, int) else None,
         )
 
-    def _rows(self, X: Any) -> Source:
+    def _rows(self, X: Any, weights: Any = None) -> Source:
         """A source of rows with the fitted columns."""
         model = self._model
         names = None if NUMBERED_COLUMNS in model.extras else model.names
-        source = self._open(X, names=names)
+        source = self._open(X, weights, names)
         if names is not None and source.layout.names is None:
             warnings.warn(
                 "X does not have valid feature names, but PCA was fitted with feature names, so "

@@ -55,16 +55,16 @@ def check_shape(n_rows: int | None, n_columns: int, options: Options) -> None:
 
 
 def goal_for(options: Options, standardising: Standardising, dtype: Float) -> Goal:
-    n_rows, n_columns = standardising.columns.count, len(standardising.variances)
+    n_rows, n_columns = standardising.columns.n_rows, len(standardising.variances)
     check_shape(n_rows, n_columns, options)
     wanted, most = options.n_components, min(n_rows, n_columns)
     goal = Goal(most, most, options.tol or default_tol(dtype), dtype, seed=options.seed)
     goal = goal._replace(max_iter=options.max_iter or goal.max_iter)
     if isinstance(wanted, str):
-        return goal._replace(count=partial(_count_by_rule, wanted, standardising, dtype))
+        return goal._replace(extent=partial(_count_by_rule, wanted, standardising, dtype))
     if isinstance(wanted, float):
-        return goal._replace(count=wanted, most=max(1, standardising.max_rank))
-    return goal._replace(count=wanted or most)
+        return goal._replace(extent=wanted, most=max(1, standardising.max_rank))
+    return goal._replace(extent=wanted or most)
 
 
 def _count_by_rule(
@@ -90,7 +90,7 @@ class _Fit:
         source, options, layout = self.source, self.options, self.source.layout
         if needs_length(source, options):
             self.moments = take_moments(source, "columns", layout.dtype, options.scale)
-        planner = Planner(source, options, self.moments.count if self.moments else layout.n_rows)
+        planner = Planner(source, options, self.moments.n_rows if self.moments else layout.n_rows)
         route: Route | None = planner.first()
         start, solution = None, None
         while route is not None:

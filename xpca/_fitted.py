@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from xpca._backend import CPU, Backend
 from xpca._incremental import Accumulated
 from xpca._model import NUMBERED_COLUMNS, Model, Report
-from xpca._types import Array
+from xpca._types import Array, Float
 
 
 @dataclass(eq=False)
@@ -44,6 +44,20 @@ def warn_if_short(model: Model) -> None:
         warnings.warn(model.report.shortfall, ConvergenceWarning, stacklevel=4)
 
 
+def exported(values: np.ndarray, home: Backend, dtype: Float, own: bool = False) -> Array:
+    """`values` in the input's library. Writable only if they are the caller's `own`."""
+    # float32 data can have variances that float32 can't hold.
+    if dtype == "float32" and values.dtype != dtype and home.exact is home:
+        largest, limits = np.abs(values).max(), np.finfo(np.float32)
+        dtype = "float32" if largest == 0 or limits.tiny < largest < limits.max else "float64"
+    if home is not CPU:
+        with home.active():
+            return home.asarray(values.astype(dtype), dtype if home.exact is home else "float32")
+    view = values.astype(dtype, copy=False).view()
+    view.flags.writeable = own
+    return view
+
+
 class Fitted:
     whiten: bool
     _state: State
@@ -64,20 +78,7 @@ class Fitted:
         return self._fitted.model(bool(self.whiten))
 
     def _exported(self, values: np.ndarray, own: bool = False) -> Array:
-        """`values` in the input's library. Writable only if they are the caller's `own`."""
-        home, dtype = self._state.home, self._model.dtype
-        # float32 data can have variances that float32 can't hold.
-        if dtype == "float32" and values.dtype != dtype and home.exact is home:
-            largest, limits = np.abs(values).max(), np.finfo(np.float32)
-            dtype = "float32" if largest == 0 or limits.tiny < largest < limits.max else "float64"
-        if home is not CPU:
-            with home.active():
-                return home.asarray(
-                    values.astype(dtype), dtype if home.exact is home else "float32"
-                )
-        view = values.astype(dtype, copy=False).view()
-        view.flags.writeable = own
-        return view
+        return exported(values, self._state.home, self._model.dtype, own)
 
     @property
     def components_(self) -> Array:
@@ -130,7 +131,7 @@ class Fitted:
     @property
     def n_samples_(self) -> int:
         result = self._fitted.result
-        return result.n_samples if isinstance(result, Model) else result.moments.count
+        return result.n_samples if isinstance(result, Model) else result.moments.n_rows
 
     @property
     def n_features_in_(self) -> int:

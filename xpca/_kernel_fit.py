@@ -149,7 +149,7 @@ def _solve_linear(features: Array, solver: str, goal: Goal) -> _Found:
     backend = backend_of(features)
     length = float(backend.xp.linalg.matrix_norm(features))
     operator, count = Factor(features.mT / length), min(goal.most, *features.shape)
-    goal = goal._replace(count=count, most=count)
+    goal = goal._replace(extent=count, most=count)
     pairs = iterate(METHODS[solver], operator, goal) if solver in METHODS else svd(operator, goal)
     values, vectors, residuals = _judged(operator, pairs, goal)
     weights = operator.factor @ (vectors / backend.asarray(np.sqrt(values)))

@@ -106,7 +106,7 @@ def _require_training_data(model: Model, given: Standardising, origin: np.ndarra
     unsettled = model.options.missing == "impute" and (
         model.options.tol or not model.report.converged
     )
-    if given.columns.count != model.n_samples or not (same or unsettled):
+    if given.columns.n_rows != model.n_samples or not (same or unsettled):
         raise ValueError(
             f"X isn't the data that this model was fitted on ({model.n_samples:,} rows): its count "
             "of rows, means or variances differ. Pass the training data, with the same "

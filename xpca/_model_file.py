@@ -31,7 +31,7 @@ _REPORT_VALUES = {
     "shortfall": str,
 }
 _MOMENT_VALUES = {
-    "count": int,
+    "n_rows": int,
     "counted": int,
     "weight": float,
     "freedom": float,

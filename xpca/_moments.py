@@ -30,7 +30,7 @@ _COLUMN_ROWS = 8
 class Moments(NamedTuple):
     """Arrays are float64. Sums are weighted, and taken about the mean."""
 
-    count: int
+    n_rows: int
     counted: int
     """Rows whose weight isn't zero."""
     weight: float
@@ -82,11 +82,11 @@ class Moments(NamedTuple):
 
 def merge(left: Moments, right: Moments) -> Moments:
     """Chan's formula. Neither argument is changed."""
-    count = left.count + right.count
+    count = left.n_rows + right.n_rows
     if not (left.weight and right.weight):
         kept, ignored = (left, right) if left.weight else (right, left)
         # Rows without weight still show their NaN.
-        return kept._replace(count=count, offset=kept.offset + 0 * ignored.offset)
+        return kept._replace(n_rows=count, offset=kept.offset + 0 * ignored.offset)
     backend = backend_of(left.shift)
     xp, weight = backend.xp, left.weight + right.weight
     a, b = left.weight / weight, right.weight / weight
@@ -141,7 +141,7 @@ class _Weights(NamedTuple):
         rest, rest_squares = float(relative.sum()), float(relative @ relative)
         relative[heaviest] = 1
         freedom = (2 * rest + rest * rest - rest_squares) / (1 + rest) ** 2
-        return cls(relative, unit, 1 + rest, np.count_nonzero(weights), freedom, heaviest)
+        return cls(relative, unit, 1 + rest, int(np.count_nonzero(weights)), freedom, heaviest)
 
 
 @dataclass(frozen=True)

@@ -75,10 +75,10 @@ def solve_side(side: Side, route: Route, goal: Goal, start: Array | None) -> Sol
 
 def _sample_start(side: Side, route: Route, goal: Goal) -> Array | None:
     """Axes of rows from all over the data, where they save more than they cost."""
-    if not isinstance(side, Covariance) or not isinstance(goal.count, int):
+    if not isinstance(side, Covariance) or not isinstance(goal.extent, int):
         return None
-    size, rows = side.source.layout.n_columns, side.standardising.columns.count // _SAMPLE_STEP
-    width, blocks = _cost.block_width(goal.count, size), BLOCKS[route.solver]
+    size, rows = side.source.layout.n_columns, side.standardising.columns.n_rows // _SAMPLE_STEP
+    width, blocks = _cost.block_width(goal.extent, size), BLOCKS[route.solver]
     whole_pass = side.streamed(route.products, blocks).seconds(width)
     algebra = _SAMPLE_STEPS * _cost.step_seconds(side.backend, size, width)
     worthwhile = rows >= _SAMPLE_ROWS_PER_COLUMN * width and algebra < whole_pass and width < size

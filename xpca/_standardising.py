@@ -64,7 +64,7 @@ class Standardising(NamedTuple):
     @classmethod
     def of(cls, moments: Moments, scale: bool) -> Standardising:
         columns = moments.columns()
-        if columns.count > 1 and not columns.weight:
+        if columns.n_rows > 1 and not columns.weight:
             raise ValueError("All sample weights are zero. At least two must be positive.")
         if columns.counted < 2:
             raise ValueError(too_few_rows(columns.counted))

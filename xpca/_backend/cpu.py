@@ -1,5 +1,6 @@
 """NumPy on the host: cache-sized tiles, half-cost symmetric products, partial eigensolvers."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -14,6 +15,7 @@ from xpca._types import Array, Float, Products
 
 CACHE_LINE = 64
 _MIRROR_PANEL = 96
+_FEWEST_FOLDED = 16
 # Waking BLAS's threads leaves them spinning for about this long, on the cores a pass needs.
 _SPIN_SECONDS = 0.05
 
@@ -86,7 +88,14 @@ class Cpu(Backend):
         return np.multiply(tile, factors[:, None], out=tile)
 
     def column_squares(self, matrix: Array) -> Array:
-        return np.einsum("ij,ij->j", matrix, matrix)
+        # Folding rows side by side shortens each sum, and lengthens NumPy's inner loop.
+        rows, width = matrix.shape
+        fold = math.isqrt(rows)
+        if fold < _FEWEST_FOLDED or not matrix.flags.c_contiguous:
+            return np.einsum("ij,ij->j", matrix, matrix)
+        folded, rest = matrix[: fold * fold].reshape(fold, -1), matrix[fold * fold :]
+        squares = np.einsum("ij,ij->j", folded, folded).reshape(fold, width).sum(axis=0)
+        return squares + np.einsum("ij,ij->j", rest, rest)
 
     def transposed_times(self, tile: Array, other: Array, products: Products) -> Array:
         return self.matmul(tile.T, other, products)

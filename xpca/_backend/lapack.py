@@ -54,7 +54,7 @@ def add_scatter(total: np.ndarray, tile: np.ndarray, sign: float) -> None:
 
 def triangular_factor(matrix: np.ndarray) -> np.ndarray:
     # NumPy's QR releases the GIL, so blocks factor side by side.
-    return np.linalg.qr(matrix, mode="r")
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def leading_eigh(

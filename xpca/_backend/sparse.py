@@ -22,6 +22,9 @@ _FLOAT32_ROWS = 256
 _ENTRIES_PER_COLUMN = 4
 # Float64 temporaries of this many entries stay in a core's cache. A GPU takes a block whole.
 _RUN_ENTRIES = 1 << 17
+# Shorter runs keep the sums accurate, down to the size where a run's calls outweigh its work.
+_RUN_ROWS = 1024
+_FEWEST_RUN_ENTRIES = 4096
 
 
 def is_sparse(array: Array) -> bool:
@@ -102,7 +105,8 @@ def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array]:
     n_rows, n_columns = values.shape
     weights = xp.ones(n_rows) if weights is None else weights
     total = float(weights.sum()) or 1.0
-    entries = max(_RUN_ENTRIES, _ENTRIES_PER_COLUMN * n_columns) if on_host(values) else values.nnz
+    entries = min(_RUN_ENTRIES, max(_FEWEST_RUN_ENTRIES, _RUN_ROWS * values.nnz // n_rows))
+    entries = max(entries, _ENTRIES_PER_COLUMN * n_columns) if on_host(values) else values.nnz
     sums, squares = xp.zeros(n_columns), xp.zeros(n_columns)
     with np.errstate(over="ignore", invalid="ignore"):
         for span, run in _runs(values, _rows_holding(values, entries)):

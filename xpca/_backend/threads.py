@@ -6,9 +6,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from itertools import repeat
+from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 T = TypeVar("T")
 
@@ -20,14 +21,38 @@ def blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _libraries(per_thread: bool) -> list[LibController]:
+    """The libraries whose thread count is set for the calling thread, or else for the process."""
+
+    def is_per_thread(library: LibController) -> bool:
+        openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+        return openmp or library.internal_api == "mkl"
+
+    return [each for each in blas_libraries().lib_controllers if is_per_thread(each) == per_thread]
+
+
+def _set_counts(per_thread: bool, counts: Iterable[int]) -> list[int]:
+    """Returns the counts from before."""
+    if not (libraries := _libraries(per_thread)):
+        return []
+    before = [library.num_threads for library in libraries]
+    # threadpoolctl lets one thread own OpenBLAS's count, and silently ignores all others.
+    OpenBLASController.clear_controlling_thread(force=True)
+    for library, count in zip(libraries, counts, strict=False):
+        library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread(force=True)
+    return before
+
+
 class _BlasThreads:
-    """BLAS's thread count is process-wide: the first fit in lowers it, the last out restores it."""
+    """Where the count is process-wide, the first fit in lowers it and the last out restores it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
         self._allowed = 1
-        self._limiter: Any = None
+        self._before: list[int] = []
         self.cores = threading.Semaphore()
         """Shared by fits that run at once, so that together they don't oversubscribe."""
 
@@ -48,15 +73,17 @@ class _BlasThreads:
             if not self._holders:
                 self._allowed = self._current()
                 self.cores = threading.Semaphore(self._allowed)
-                self._limiter = blas_libraries().limit(limits=threads)
+                self._before = _set_counts(False, repeat(threads))
+            own = _set_counts(True, repeat(threads))
             self._holders += 1
         try:
             yield
         finally:
             with self._lock:
                 self._holders -= 1
+                _set_counts(True, own)
                 if not self._holders:
-                    self._limiter.restore_original_limits()
+                    _set_counts(False, self._before)
 
 
 BLAS_THREADS = _BlasThreads()
@@ -68,11 +95,12 @@ def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T,
     Close the generator to stop early: that drops the queued tasks and joins the threads.
     """
     # Where memory allows fewer workers than cores, BLAS threads take up the rest.
-    with BLAS_THREADS.limited(max(1, BLAS_THREADS.allowed() // workers)):
+    threads = max(1, BLAS_THREADS.allowed() // workers)
+    with BLAS_THREADS.limited(threads):
         cores = BLAS_THREADS.cores
 
         def on_a_core(task: Callable[[], T]) -> T:
-            with cores:
+            with cores, BLAS_THREADS.limited(threads):
                 return task()
 
         pool = ThreadPoolExecutor(workers, thread_name_prefix="xpca")

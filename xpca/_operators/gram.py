@@ -94,7 +94,7 @@ class Gram(Side):
     def __init__(self, source: Source, standardising: Standardising, weights: Array | None) -> None:
         super().__init__(source, standardising)
         columns = standardising.columns
-        weights = np.ones(columns.count) if weights is None else to_numpy(weights)
+        weights = np.ones(columns.n_rows) if weights is None else to_numpy(weights)
         self._shares = self.backend.asarray(weights / columns.weight)
         self._roots = self.backend.asarray(np.sqrt(weights / columns.divisor))[:, None]
         self._factors = standardising.factors * (columns.squares > 0)

@@ -37,7 +37,7 @@ def _shifted_columns(standardising: Standardising, sparse: bool) -> np.ndarray |
     mean = standardising.columns.mean
     if sparse:
         return full_columns(mean, standardising.variances)
-    small = standardising.columns.count * len(mean) < _CHEAP_TO_SHIFT
+    small = standardising.columns.n_rows * len(mean) < _CHEAP_TO_SHIFT
     return small or bool(np.linalg.norm(mean * standardising.factors) > _HARMLESS_OFFSET)
 
 
@@ -64,7 +64,7 @@ class Side(ABC):
         shift = self._shift(products)
         offset = float(np.linalg.norm(standardising.remainder(shift) * standardising.factors))
         scaling = 0.0 if standardising.scale is None else standardising.columns.rounding
-        terms = layout.n_rows or standardising.columns.count
+        terms = layout.n_rows or standardising.columns.n_rows
         multiply = partial(self._multiply, Passes(products, shift, blocks))
         return Streamed(self.source, products, multiply, terms, offset, scaling)
 
@@ -97,7 +97,7 @@ class Covariance(Side):
         remainder = backend.asarray(standardising.remainder(shift))
         thin = self._narrow(vectors * factors, products)
         centre = self._narrow(remainder @ backend.asarray(thin, "float64"), products)
-        unit = columns.weight / columns.count
+        unit = columns.weight / columns.n_rows
         f = BlockProduct(thin, products, shift, centre, weight_unit=unit)
         product, sums = self._run(f, blocks)
         product -= remainder[:, None] * sums

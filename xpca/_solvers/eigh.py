@@ -19,7 +19,7 @@ def eigh(operator: Matrix, goal: Goal) -> Pairs:
     """Tries the cheaper ways first. Each is checked against the float64 matrix."""
     backend, size = operator.backend, operator.size
     narrow = _cost.solves_narrow(size, goal.dtype, operator.rounding)
-    count = goal.count if isinstance(goal.count, int) else size
+    count = goal.extent if isinstance(goal.extent, int) else size
     direct = _cost.eigh_seconds(backend, size, count, narrow)
     pairs = None
     if _cost.matrix_iteration_seconds(backend, size, count) < direct:
@@ -51,7 +51,7 @@ def _leading(matrix: Array, operator: Matrix, goal: Goal) -> tuple[np.ndarray, A
     def choose(spectrum: np.ndarray) -> int:
         return goal.wanted(np.maximum(spectrum, 0))
 
-    count = goal.count if isinstance(goal.count, int) else choose
+    count = goal.extent if isinstance(goal.extent, int) else choose
     spectrum, vectors = operator.backend.leading_eigh(matrix, count)
     return np.maximum(spectrum[: vectors.shape[1]], 0), vectors
 

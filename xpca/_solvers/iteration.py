@@ -40,8 +40,8 @@ def iterate(
     """Leading pairs, with high probability. `patience` is in the operator's nominal seconds."""
     rng = np.random.default_rng(goal.seed)
     backend, size = operator.backend, operator.size
-    room = goal.count if isinstance(goal.count, int) else min(goal.most, _FIRST_COUNT)
-    if start is not None and not isinstance(goal.count, int):
+    room = goal.extent if isinstance(goal.extent, int) else min(goal.most, _FIRST_COUNT)
+    if start is not None and not isinstance(goal.extent, int):
         room = max(room, min(goal.most, start.shape[1]))
     width = _cost.block_width(room, size)
     space = Subspace(operator, careful=goal.tol < _CAREFUL_TOL)
@@ -66,7 +66,7 @@ def iterate(
             # One product of random vectors can't show that nothing larger is missed.
             done = done and (len(history) > 1 or start is not None or space.dimension == size)
             hoped = values if done else values + ritz.norms
-            short = not isinstance(goal.count, int) and goal.wanted(hoped[:room]) > room
+            short = not isinstance(goal.extent, int) and goal.wanted(hoped[:room]) > room
             if (done and not short) or len(history) >= goal.max_iter:
                 break
             active = (excess > 1) | (len(history) == 1)
@@ -86,7 +86,7 @@ def iterate(
                 break
     # A sum that wasn't reached is reported as a last pair that isn't there yet.
     residuals = ritz.norms[:count].copy()
-    residuals[-1] += values[0] * (not isinstance(goal.count, int) and goal.wanted(values) > count)
+    residuals[-1] += values[0] * (not isinstance(goal.extent, int) and goal.wanted(values) > count)
     vectors = space.vectors(ritz.coefficients[:, : len(values)])
     return Pairs(values[:count], vectors, residuals, residuals, tuple(history))
 

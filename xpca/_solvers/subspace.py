@@ -97,10 +97,11 @@ class Subspace:
         )
         leading = coefficients[:, :width]
         outside = _combine(self.images, leading)
+        outside -= self.vectors(leading * values[:width])
+        # Rounding in the products leaves a part of each residual inside the subspace.
         coordinates = self._coordinates(outside)
         outside -= self.vectors(coordinates)
-        # Rounding in the products leaves a part of each residual inside the subspace.
-        inside = self.backend.column_squares(coordinates - leading * values[:width])
+        inside = self.backend.column_squares(coordinates)
         packed = to_numpy(xp.concat([values, inside, xp.reshape(outside.mT @ outside, (-1,))]))
         if not np.isfinite(packed).all():
             raise np.linalg.LinAlgError("The Rayleigh–Ritz step failed.")

@@ -6,18 +6,17 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from xpca._sources.base import Block, Source, Work
+from xpca._sources.wrapper import SourceWrapper
 from xpca._types import Array, Float
 
 T = TypeVar("T")
 
 
-class CountingSource(Source):
+class CountingSource(SourceWrapper):
     """Passes over its transpose count too, and those over a sample by their share."""
 
     def __init__(self, source: Source, shares: list[float] | None = None, share: float = 1) -> None:
-        self.source = source
-        self.layout = source.layout
-        self.resources = source.resources
+        super().__init__(source)
         self.shares = [] if shares is None else shares
         self._share = share
 
@@ -32,18 +31,6 @@ class CountingSource(Source):
     def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
         self.shares.append(self._share)
         return self.source.collect(f, width, dtype, work)
-
-    @property
-    def weights(self) -> Array | None:
-        return self.source.weights
-
-    @property
-    def device(self) -> str:
-        return self.source.device
-
-    @property
-    def buffer_bytes(self) -> float:
-        return self.source.buffer_bytes
 
     def transposed(self) -> Source | None:
         source = self.source.transposed()

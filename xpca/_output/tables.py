@@ -12,6 +12,7 @@ import pyarrow.csv
 
 from xpca._output.formats import Format, Write
 from xpca._sources.base import Work
+from xpca._sources.files.arrow import number_column, text_column
 
 _LARGEST_GROUP_BYTES = 64 << 20
 _GROUPS_PER_BUDGET = 12
@@ -44,12 +45,7 @@ class _Table(Format):
         return self._table(np.empty((0, self.width), self.dtype), carried)
 
     def _table(self, rows: np.ndarray, carried: pa.Table | None) -> pa.Table:
-        # From buffers, because `pa.array` would import pandas.
-        kind = pa.from_numpy_dtype(rows.dtype)
-        numbers = [
-            pa.Array.from_buffers(kind, len(rows), [None, pa.py_buffer(column)])
-            for column in np.ascontiguousarray(rows.T)
-        ]
+        numbers = list(map(number_column, np.ascontiguousarray(rows.T)))
         if not self.carried or carried is None:
             return pa.Table.from_arrays(numbers, self._number_names)
         names = [*carried.column_names, *self._number_names]
@@ -77,6 +73,7 @@ class Parquet(_Table):
             use_dictionary=labels,
             write_statistics=labels,
             compression=dict.fromkeys(labels, "snappy") or "none",
+            memory_pool=pa.system_memory_pool(),  # It reuses the memory that a fit has freed.
         )
         blocks: list[tuple[np.ndarray, Any]] = []
         size = 0
@@ -136,7 +133,7 @@ class Text(_Table):
                     "Write Parquet, or leave it out with --exclude."
                 )
         empty = self._empty()
-        names, formulas = self._screen(pa.array(empty.column_names))
+        names, formulas = self._screen(text_column(empty.column_names))
         write((self._text(empty.rename_columns(names.to_pylist()), header=True), formulas))
         yield write
 

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from xpca._sources.base import Block, Loader
+from xpca._sources.files.arrow import text_column
 from xpca._sources.files.base import FileError, FormatReader, RelayReader, loaded
 from xpca._sources.files.chunked import Cursor, Opener
 from xpca._sources.files.whole import flip
@@ -58,7 +59,8 @@ class _AnnotatedReader(RelayReader):
                 yield loaded(self._named(block, cells.take(block.values.shape[0])))
 
     def _named(self, block: Block, cells: Any) -> Block:
-        return block._replace(carried=pa.table([_text(cells)], schema=self.carried_schema))
+        names = pa.Table.from_arrays([text_column(_text(cells))], schema=self.carried_schema)
+        return block._replace(carried=names)
 
     @property
     def loading_bytes(self) -> float:

@@ -4,18 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from xpca._sources.files.arrow import as_vector
 from xpca._sources.files.base import FileError
 from xpca._sources.files.cells import NotANumberError, parse_numbers
 
 Locate = Callable[[int], str]
 """Says where a row of a batch is in its file, such as "Line 7"."""
-
-
-def as_matrix(batch: pa.RecordBatch) -> np.ndarray:
-    """Columns of floats side by side, stored by columns, with NaN for nulls."""
-    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
 
 def numbers_in(
@@ -32,7 +27,7 @@ def numbers_in(
 
 
 def weights_in(column: Any, name: str, locate: Locate) -> np.ndarray:
-    weights = np.asarray(column, np.float64)
+    weights = as_vector(column)
     valid = np.isfinite(weights) & (weights >= 0)
     if not valid.all():
         row = int(np.argmin(valid))

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from xpca._sources.files.arrow import text_column
+
 MISSING = frozenset(csv.ConvertOptions().null_values) | {"None", "<NA>", "NAN", "na"}
 _BOOLEANS = {"true": "1", "false": "0"}
 
@@ -84,10 +86,11 @@ def parse_numbers(cells: Any, decimal: str = ".", thousands: str | None = None) 
     import pyarrow.compute as pc
 
     cells = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING, cells.type)), None, cells)
+    is_missing = pc.is_in(cells, text_column(list(MISSING)))
+    cells = pc.if_else(is_missing, pa.nulls(len(cells), cells.type), cells)
     cells = pc.replace_substring(pc.ascii_lower(cells), "−", "-")
     for word, digit in _BOOLEANS.items():
-        cells = pc.if_else(pc.equal(cells, word), digit, cells)
+        cells = pc.replace_substring_regex(cells, f"^{word}$", digit)
     if thousands:
         mark = f"[{SPACES if thousands == ' ' else thousands}]"
         grouped = pc.match_substring_regex(

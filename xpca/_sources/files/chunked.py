@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 
-from xpca._backend import CPU
 from xpca._sources.base import Block
 from xpca._sources.files.base import (
     COPY_SECONDS,
@@ -25,23 +25,30 @@ Opener = Callable[[], AbstractContextManager[Any]]
 
 # Zarr keeps this many chunks under way, each both compressed and decoded.
 _CHUNKS_AT_ONCE = 10
+# The heap of each thread that it uses keeps some freed chunks, unless they are too large for heaps.
+_CHUNKS_KEPT = 3
+_LARGEST_ON_A_HEAP = 32 << 20
 # The last band is still in use, and a library may assemble the next one from a copy.
 _BANDS_ALIVE = 2
 
 
 def byte_seconds(array: Any) -> float:
     compressed = getattr(array, "compression", None) or getattr(array, "filters", None)
-    is_zarr = hasattr(array, "store")
-    return DECODE_SECONDS if compressed or is_zarr else COPY_SECONDS
+    return DECODE_SECONDS if compressed or _is_zarr(array) else COPY_SECONDS
 
 
-def decoding_bytes(array: Any) -> float:
-    """The memory that the library takes for itself while it decodes chunks of `array`."""
-    if not array.chunks:
-        return 0
-    chunk = math.prod(array.chunks) * np.dtype(array.dtype).itemsize
-    at_once = min(_CHUNKS_AT_ONCE, array.nchunks) if hasattr(array, "nchunks") else 1
-    return chunk * (at_once + min(at_once, CPU.threads) + 1)
+def decoding_bytes(array: Any, at_once: int = 1) -> float:
+    """The memory that the library takes for itself to decode that many chunks of `array`."""
+    chunk = math.prod(array.chunks or [0]) * np.dtype(array.dtype).itemsize
+    if not _is_zarr(array):
+        return 3 * chunk
+    at_once = min(at_once, array.nchunks)
+    kept = min(array.nchunks, _CHUNKS_KEPT * (at_once + 2)) if chunk < _LARGEST_ON_A_HEAP else 0
+    return chunk * (2 * at_once + 1 + kept)
+
+
+def _is_zarr(array: Any) -> bool:
+    return hasattr(array, "store")
 
 
 class ChunkedReader(StreamReader):
@@ -54,7 +61,7 @@ class ChunkedReader(StreamReader):
         self.layout = dense_layout(shape or (), array.dtype, byte_seconds(array))
         self.loaded_row_bytes = self.layout.row_bytes * (1 if array.dtype.isnative else 2)
         self._chunk_rows = min(array.chunks[axis], shape[0]) or 1 if array.chunks else 1
-        self._decoding_bytes = decoding_bytes(array)
+        self._decoding_bytes = decoding_bytes(array), decoding_bytes(array, _CHUNKS_AT_ONCE)
         self.use_spare(DEFAULT_SPARE)
 
     def use_spare(self, spare_bytes: float) -> None:
@@ -63,16 +70,26 @@ class ChunkedReader(StreamReader):
         # A band that doesn't fit is read in equal parts, each of which decodes its chunks again.
         parts = math.ceil(self._chunk_rows * row_bytes / max(spare_bytes, row_bytes))
         self._band_rows = math.ceil(self._chunk_rows / parts)
-        self.buffer_bytes = self._decoding_bytes + self._band_rows * row_bytes
+        singly, together = self._decoding_bytes
+        self._singly = together > max(singly, spare_bytes)
+        self.buffer_bytes = (singly if self._singly else together) + self._band_rows * row_bytes
 
     def blocks(self, rows: int) -> Iterator[Block]:
         with self.opener() as array:
             for start, stop in self._bands(rows):
-                band = usable(array[:, start:stop].T if self.axis else array[start:stop])
+                band = usable(self._band(array, slice(start, stop)))
                 size = math.ceil(len(band) / math.ceil(len(band) / rows))
                 for first in range(0, len(band), size):
                     yield Block(band[first : first + size], start + first)
                 del band
+
+    def _band(self, array: Any, rows: slice) -> np.ndarray:
+        if not self._singly:
+            return array[:, rows].T if self.axis else array[rows]
+        columns = slice(0, self.layout.n_columns)
+        if self.axis:
+            return _chunk_by_chunk(array, columns, rows).T
+        return _chunk_by_chunk(array, rows, columns)
 
     def _bands(self, rows: int) -> Iterator[tuple[int, int]]:
         n_rows, chunk = self.layout.n_rows or 0, self._chunk_rows
@@ -95,6 +112,18 @@ class ChunkedReader(StreamReader):
         reader = self.flipped()
         # Decoding every chunk several times would not be "about as cheap".
         return reader if reader and reader._band_rows == reader._chunk_rows else None
+
+
+def _chunk_by_chunk(array: Any, rows: slice, columns: slice) -> np.ndarray:
+    def cuts(span: slice, size: int) -> Iterator[tuple[int, int]]:
+        inner = range((span.start // size + 1) * size, span.stop, size)
+        return pairwise([span.start, *inner, span.stop])
+
+    values = np.empty((rows.stop - rows.start, columns.stop - columns.start), array.dtype)
+    for (top, bottom), (left, right) in product(*map(cuts, (rows, columns), array.chunks)):
+        place = values[top - rows.start :, left - columns.start :]
+        place[: bottom - top, : right - left] = array[top:bottom, left:right]
+    return values
 
 
 class Cursor:

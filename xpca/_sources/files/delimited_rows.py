@@ -14,8 +14,9 @@ import pyarrow as pa
 from pyarrow import csv
 
 from xpca._sources.base import Block, Layout, Loader
+from xpca._sources.files.arrow import fill, text_column
 from xpca._sources.files.base import FileError, FormatReader
-from xpca._sources.files.batches import as_matrix, numbers_in, weights_in
+from xpca._sources.files.batches import numbers_in, weights_in
 from xpca._sources.files.cells import MISSING, PLAIN_NUMBER
 from xpca._sources.files.columns import Roles
 from xpca._sources.files.records import Run, Splitter, Text
@@ -111,14 +112,14 @@ class DelimitedReader(FormatReader):
         table = self._parse(run)
         features = table.select(self._analysed)
         if set(features.schema.types) != {pa.float64()}:
-            features = pa.table(list(map(numbers, self._analysed)), self._analysed)
-        block = Block(_matrix(features), start)
+            features = pa.Table.from_arrays(list(map(numbers, self._analysed)), self._analysed)
+        block = Block(fill(np.empty(features.shape, order="F"), features), start)
         if self._weights is not None:
             weights = weights_in(numbers(self._weights), self._weights, locate)
             block = block._replace(weights=weights)
         if self._carried:
             texts = [self._unpadded(table, name) for name in self._carried]
-            block = block._replace(carried=pa.table(texts, schema=self.carried_schema))
+            block = block._replace(carried=pa.Table.from_arrays(texts, schema=self.carried_schema))
         if is_last and self._guessed:
             _refuse_totals(table[self._guessed[0]][-1].as_py(), self._guessed[0], locate(-1))
         if not self.form.is_counted:
@@ -128,7 +129,7 @@ class DelimitedReader(FormatReader):
     def _unpadded(self, table: pa.Table, name: str) -> Any:
         if not self.form.padded or name == self.names[0]:
             return table[name]
-        return pa.array([cell.removeprefix(" ") for cell in table[name].to_pylist()], pa.string())
+        return text_column([cell.removeprefix(" ") for cell in table[name].to_pylist()])
 
     def _parse(self, run: Run) -> pa.Table:
         """Columns of numbers if Arrow can read them all, and otherwise of text."""
@@ -147,8 +148,13 @@ class DelimitedReader(FormatReader):
         except UnicodeError:
             raise undecodable(self.form.encoding) from None
         uneven: list[Any] = []
+
+        def stop(row: Any) -> str:
+            uneven.append(row)
+            return "error"
+
         try:
-            return self._read(text, run, pa.string(), lambda row: uneven.append(row) or "error")
+            return self._read(text, run, pa.string(), stop)
         except pa.ArrowInvalid:
             if not uneven:
                 raise
@@ -180,16 +186,6 @@ class DelimitedReader(FormatReader):
             ),
             pa.system_memory_pool(),
         )
-
-
-def _matrix(features: pa.Table) -> np.ndarray:
-    values = np.empty(features.shape, order="F")
-    start = 0
-    for batch in features.to_batches():
-        if len(batch):
-            values[start : start + len(batch)] = as_matrix(batch)
-        start += len(batch)
-    return values
 
 
 def _refuse_totals(label: str, column: str, place: str) -> None:
@@ -231,5 +227,5 @@ def _numbers_over_words(cells: Any) -> int:
     import pyarrow.compute as pc
 
     numbers = pc.sum(pc.match_substring_regex(cells, PLAIN_NUMBER)).as_py()
-    missing = pc.sum(pc.is_in(cells, pa.array(MISSING))).as_py()
+    missing = pc.sum(pc.is_in(cells, text_column(list(MISSING)))).as_py()
     return numbers - (len(cells) - missing - numbers)

@@ -17,6 +17,7 @@ from pyarrow import parquet, types
 
 from xpca._backend import CPU
 from xpca._sources.base import Block, Loader
+from xpca._sources.files.arrow import as_vector, fill
 from xpca._sources.files.base import (
     DECODE_SECONDS,
     DEFAULT_SPARE,
@@ -25,14 +26,14 @@ from xpca._sources.files.base import (
     dense_layout,
     loaded,
 )
-from xpca._sources.files.batches import Locate, as_matrix, numbers_in, weights_in
+from xpca._sources.files.batches import Locate, numbers_in, weights_in
 from xpca._sources.files.columns import Roles
 from xpca._sources.files.raw import read_runs
 
 _READ_BYTES = 16 << 10
 # Values are decoded in batches that stay in the cache, but Arrow pays for each column of each.
 _BATCH_BYTES = 1 << 20
-_BATCH_ROWS_FOR_COLUMNS = 1024
+_BATCH_ROWS_FOR_COLUMNS = 8192
 _BATCH_COPIES = 6
 # These writers cut columns into pages of about this size. Others may write one page.
 _PAGE_BYTES = 1_100_000
@@ -40,6 +41,7 @@ _PAGING_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "Polars")
 _BYTES_PER_COLUMN = 2 * _READ_BYTES
 _FOOTER_GROWTH = 12
 _LARGEST_NATURAL_BYTES = 256 << 20
+_FEWER_ROWS = "It holds fewer rows than its footer claims. Write the file again."
 
 
 @contextmanager
@@ -82,6 +84,9 @@ def _float_type(kinds: Iterable[Any]) -> Any:
 class _ParquetReader(FormatReader):
     """Row groups that fit in a block are decoded by the workers, and larger ones in order."""
 
+    _uses_threads = False
+    """Whether Arrow's own threads decode what is read in order."""
+
     def __init__(
         self, path: str, file: Any, roles: Roles, own: dict[str, str], width: int, dtype: Any
     ) -> None:
@@ -114,7 +119,8 @@ class _ParquetReader(FormatReader):
         self.loaded_row_bytes = self.layout.row_bytes + 2 * other_bytes + 64 * len(self._others)
 
     @abstractmethod
-    def _features(self, batch: pa.RecordBatch, locate: Locate) -> np.ndarray: ...
+    def _store(self, values: np.ndarray, table: pa.Table, locate: Locate) -> None:
+        """Write the features in `table` to `values`."""
 
     @abstractmethod
     def _empty(self, rows: int) -> np.ndarray: ...
@@ -125,10 +131,13 @@ class _ParquetReader(FormatReader):
         return self._feature_pages + self._other_pages + batches * self.layout.row_bytes
 
     def use_spare(self, spare_bytes: float) -> None:
-        at_once = CPU.threads + 1
-        self._in_workers = at_once * self._decoder_bytes <= spare_bytes
-        decoders = at_once if self._in_workers else 1
-        self.buffer_bytes = self._footer_bytes + decoders * self._decoder_bytes
+        self._share(spare_bytes, self._decoder_bytes, self._decoder_bytes)
+
+    def _share(self, spare_bytes: float, in_a_worker: float, in_order: float) -> None:
+        """Decide where to decode, given what that takes in each place."""
+        in_workers = (CPU.threads + 1) * in_a_worker
+        self._in_workers = in_workers <= spare_bytes
+        self.buffer_bytes = self._footer_bytes + max(in_order, in_workers * self._in_workers)
         largest = max(self._sizes, default=0)
         is_modest = largest * self.layout.row_bytes <= _LARGEST_NATURAL_BYTES
         self.natural_rows = largest if self._in_workers and is_modest else 0
@@ -137,13 +146,16 @@ class _ParquetReader(FormatReader):
         with open_parquet(self.path) as file:
             for groups, start, count in _runs_of_groups(self._sizes, rows):
                 if count <= rows and self._in_workers:
-                    yield partial(self._whole_groups, file.metadata, groups, start, count)
+                    yield partial(self._reopened, file.metadata, groups, start, count)
                 else:
                     yield from map(loaded, self._streamed(file, groups, start, count, rows))
 
-    def _whole_groups(self, metadata: Any, groups: list[int], start: int, count: int) -> Block:
+    def _reopened(self, metadata: Any, groups: list[int], start: int, count: int) -> Block:
         with open_parquet(self.path, metadata) as file:
-            return self._block(self._batches(file, groups, self._batch_rows), start, count)
+            return self._whole_groups(file, groups, start, count)
+
+    def _whole_groups(self, file: Any, groups: list[int], start: int, count: int) -> Block:
+        return self._block(self._batches(file, groups, self._batch_rows), start, count)
 
     def _streamed(
         self, file: Any, groups: list[int], start: int, count: int, rows: int
@@ -158,17 +170,17 @@ class _ParquetReader(FormatReader):
 
     def _batches(self, file: Any, groups: list[int], rows: int) -> Iterator[pa.RecordBatch]:
         columns = list(dict.fromkeys(self._analysed + self._others))
-        return file.iter_batches(rows, groups, columns, use_threads=False)
+        return file.iter_batches(rows, groups, columns, use_threads=self._uses_threads)
 
     def _block(self, batches: Iterable[pa.RecordBatch], start: int, most: int) -> Block:
         values, others, filled = self._empty(most), [], 0
         for batch in batches:
-            features = self._features(batch, _locator(start + filled))
-            values[filled : filled + len(batch)] = features
+            table = pa.Table.from_batches([batch])
+            self._store(values[filled : filled + len(batch)], table, _locator(start + filled))
             others.append(batch.select(self._others))
             filled += len(batch)
         if not filled:
-            raise FileError("It holds fewer rows than its footer claims. Write the file again.")
+            raise FileError(_FEWER_ROWS)
         return self._completed(Block(values[:filled], start), pa.Table.from_batches(others))
 
     def _completed(self, block: Block, others: pa.Table) -> Block:
@@ -178,7 +190,9 @@ class _ParquetReader(FormatReader):
             block = block._replace(weights=weights_in(column, self._weights, locate))
         if self._carried:
             columns = others.select(self._carried).columns
-            block = block._replace(carried=pa.table(columns, schema=self.carried_schema))
+            block = block._replace(
+                carried=pa.Table.from_arrays(columns, schema=self.carried_schema)
+            )
         return block
 
 
@@ -197,12 +211,12 @@ class ListReader(_ParquetReader):
     def _empty(self, rows: int) -> np.ndarray:
         return np.empty((rows, self.layout.n_columns), self.layout.dtype)
 
-    def _features(self, batch: pa.RecordBatch, locate: Locate) -> np.ndarray:
-        lists, width = batch[self._name], self.layout.n_columns
+    def _store(self, values: np.ndarray, table: pa.Table, locate: Locate) -> None:
+        (lists,), width = table[self._name].chunks, self.layout.n_columns
         lists = getattr(lists, "storage", lists)
-        lengths = (
-            np.diff(lists.offsets) if hasattr(lists, "offsets") else np.full(len(lists), width)
-        )
+        lengths = np.full(len(lists), width)
+        if hasattr(lists, "offsets"):
+            lengths = np.diff(as_vector(lists.offsets))
         if lists.null_count:
             lengths = np.where(lists.is_null(), 0, lengths)
         if np.any(lengths != width):
@@ -211,12 +225,15 @@ class ListReader(_ParquetReader):
                 f"{locate(row)}, column {self._name!r}: the list has {lengths[row]} values, but "
                 f"the first row's has {width}. Correct or remove that row."
             )
-        values = _floats(lists.flatten(), self._name, self.layout.dtype, locate)
-        return np.asarray(values).reshape(-1, width)
+        items = _floats(lists.flatten(), self._name, self.layout.dtype, locate)
+        values[:] = as_vector(items).reshape(-1, width)
 
 
 class ColumnsReader(_ParquetReader):
-    """Decoding rows takes a page of every column. If those don't fit, it goes by way of a disk."""
+    """Whole row groups are decoded a few columns at a time, which is fast and takes little memory.
+
+    Part of a group takes a page of every column. If those don't fit, it goes by way of a disk.
+    """
 
     def __init__(self, path: str, file: Any, roles: Roles, own: dict[str, str]) -> None:
         schema = file.schema_arrow
@@ -225,28 +242,43 @@ class ColumnsReader(_ParquetReader):
         super().__init__(path, file, roles, own, len(fields), _float_type(kinds))
         self._converts = kinds != {pa.from_numpy_dtype(self.layout.dtype)}
         self._usual_batch_rows = self._batch_rows
+        self.loaded_row_bytes += 3 * 8  # A column as it is decoded, converted and copied.
         self.use_spare(DEFAULT_SPARE)
 
     def use_spare(self, spare_bytes: float) -> None:
         fitting = int(spare_bytes / (4 * _BATCH_COPIES * self.layout.row_bytes))
         self._batch_rows = max(self._usual_batch_rows, min(_BATCH_ROWS_FOR_COLUMNS, fitting))
-        super().use_spare(spare_bytes)
         one_column = self._feature_pages / self.layout.n_columns + _BATCH_COPIES * _BATCH_BYTES
-        self._spills = self._decoder_bytes > max(spare_bytes, 2 * one_column + self._other_pages)
-        if self._spills:
-            self.buffer_bytes = self._footer_bytes + self._other_pages + 2 * one_column
+        by_columns = 2 * one_column + self._other_pages
+        self._spills = self._decoder_bytes > max(spare_bytes, by_columns)
+        # What one of Arrow's threads frees, another may not use at once.
+        self._uses_threads = CPU.threads > 1 and 2 * self._decoder_bytes <= spare_bytes
+        in_order = by_columns if self._spills else self._decoder_bytes * (1 + self._uses_threads)
+        self._share(spare_bytes, one_column + self._other_pages, in_order)
 
     def _empty(self, rows: int) -> np.ndarray:
         return np.empty((rows, self.layout.n_columns), self.layout.dtype, order="F")
 
-    def _features(self, batch: pa.RecordBatch, locate: Locate) -> np.ndarray:
-        batch, names = batch.select(self._analysed), self._analysed
-        if self._converts:
-            columns = zip(batch.columns, names, strict=True)
-            batch = pa.record_batch(
-                [_floats(*one, self.layout.dtype, locate) for one in columns], names
-            )
-        return as_matrix(batch)
+    def _store(self, values: np.ndarray, table: pa.Table, locate: Locate) -> None:
+        fill(values, self._as_floats(table, self._analysed, locate))
+
+    def _as_floats(self, table: pa.Table, names: list[str], locate: Locate) -> pa.Table:
+        if not self._converts:
+            return table.select(names)
+        columns = [_floats(table[name], name, self.layout.dtype, locate) for name in names]
+        return pa.Table.from_arrays(columns, names)
+
+    def _whole_groups(self, file: Any, groups: list[int], start: int, count: int) -> Block:
+        read = partial(file.read_row_groups, groups, use_threads=False)
+        values = self._empty(count)
+        step = max(1, _BATCH_BYTES // (count * values.itemsize))
+        for first in range(0, len(self._analysed), step):
+            names = self._analysed[first : first + step]
+            table = self._as_floats(read(names), names, _locator(start))
+            if len(table) != count:
+                raise FileError(_FEWER_ROWS)
+            fill(values[:, first : first + step], table)
+        return self._completed(Block(values, start), read(self._others))
 
     def _streamed(
         self, file: Any, groups: list[int], start: int, count: int, rows: int
@@ -273,9 +305,9 @@ class ColumnsReader(_ParquetReader):
         for name in self._analysed:
             row = start
             for batch in file.iter_batches(_BATCH_BYTES // 8, groups, [name], use_threads=False):
-                values = np.asarray(_floats(batch[name], name, self.layout.dtype, _locator(row)))
+                values = as_vector(_floats(batch[name], name, self.layout.dtype, _locator(row)))
                 try:
-                    values.tofile(spill)
+                    values.astype(self.layout.dtype, copy=False).tofile(spill)
                 except OSError as error:
                     raise FileError(
                         f"Its row groups are too large for the memory budget, and for "

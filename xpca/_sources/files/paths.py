@@ -24,10 +24,10 @@ _COMPRESSIBLE = ("delimited", "matrix_market")
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
-def expand(patterns: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+def expand(patterns: Iterable[str]) -> tuple[str, ...]:
     """The files that `patterns` name. An existing path is never taken for a glob."""
     paths: list[str] = []
-    for pattern in map(os.fspath, patterns):
+    for pattern in patterns:
         pattern = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
         found = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)
         if not found:

@@ -54,7 +54,7 @@ class Files:
 
     def __post_init__(self) -> None:
         paths = [self.paths] if isinstance(self.paths, str | os.PathLike) else self.paths
-        self._set("paths", tuple(map(os.fspath, paths)))
+        self._set("paths", tuple(os.fspath(path) for path in paths))
         for field in ("columns", "exclude", "keep"):
             names = getattr(self, field)
             self._set(field, (names,) if isinstance(names, str) else _tuple_or_none(names))

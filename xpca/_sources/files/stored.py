@@ -19,7 +19,7 @@ def stored_reader(data: Any) -> Reader | None:
     for library, kinds in _KINDS.items():
         module = sys.modules.get(library)
         if module and isinstance(data, tuple(getattr(module, kind) for kind in kinds)):
-            return _open_reader(data.group if library == "anndata.abc" else data)
+            return _open_reader(getattr(data, "group", data))
     return None
 
 

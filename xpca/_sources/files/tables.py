@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from xpca._sources.base import Block
+from xpca._sources.files.arrow import text_column
 from xpca._sources.files.base import FileError, FormatReader, listed, require_plausible
 from xpca._sources.files.cells import Evidence
 from xpca._sources.files.columns import Roles, Table, assign_roles
@@ -102,7 +102,7 @@ class _FlippedTable(FlippedReader):
         super().__init__(source, count)
         self.analysed = tuple(map(str, features))
         self.layout = self.layout._replace(names=self.analysed or None)
-        self._labels = samples and pa.table({"sample": np.array(samples, object)})
+        self._labels = samples and pa.Table.from_arrays([text_column(samples)], ["sample"])
         self.carried_schema = self._labels.schema if self._labels else None
 
     def load(self) -> Block:

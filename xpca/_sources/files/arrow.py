@@ -1,0 +1,41 @@
+"""Between Arrow and NumPy, by way of buffers.
+
+`pyarrow.array` and `Array.to_numpy` import pandas if it is installed, which takes 50 MB of the
+budget and longer than a small job.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+def fill(values: np.ndarray, table: pa.Table) -> np.ndarray:
+    """`values`, holding the floats of `table`, with NaN for nulls."""
+    start = 0
+    for batch in filter(len, table.to_batches()):
+        tensor = batch.to_tensor(null_to_nan=True, row_major=False)
+        values[start : start + len(batch)] = tensor.to_numpy()
+        start += len(batch)
+    return values
+
+
+def as_vector(column: Any) -> np.ndarray:
+    """A column of numbers, with NaN for nulls."""
+    if isinstance(column, pa.Array) and not column.null_count:
+        return np.from_dlpack(column)
+    return fill(np.empty((len(column), 1)), pa.Table.from_arrays([column], [""]))[:, 0]
+
+
+def number_column(values: np.ndarray) -> pa.Array:
+    """A view of a contiguous vector."""
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
+def text_column(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)

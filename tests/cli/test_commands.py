@@ -148,8 +148,10 @@ def test_workers_of_a_cluster_read_the_shards():
         ("reduce 'no/*.npy' -k 2 -o s.npy", "no/*.npy"),
         ("reduce X.npy -k 2", "--output"),
         ("reduce X.npy -k many -o s.npy", "many"),
-        ("reduce X.npy -k 0 -o s.npy", "at least 1"),
-        ("reduce X.npy -k 9 -o s.npy", "9"),
+        ("reduce X.npy -k 0 -o s.npy", "-k must be a count of at least 1"),
+        ("reduce X.npy -k 9 -o s.npy", "-k 9 is too many"),
+        ("reduce X.npy -k 2 -o s.npy --model ''", "empty"),
+        ("reduce X.npy -k 2 -o out/ --model out/X.npy", "of their own"),
         ("reduce X.npy -k 2 -o s.xlsx", ".parquet"),
         ("reduce X.npy -k 2 -o s.npy --format csv", "--format"),
         ("reduce X.npy -k 2 -o no/s.npy", "no folder"),
@@ -157,7 +159,7 @@ def test_workers_of_a_cluster_read_the_shards():
         ("reduce X.npy -k 2 -o s.npy --model no/m.npz", "no folder"),
         ("reduce X.npy -k 2 -o s.npy --model ./s.npy", "of their own"),
         ("reduce X.npy -k 2 -o s.npy --memory lots", "2GB"),
-        ("reduce X.npy -k 2 -o s.npy --memory 100", "memory"),
+        ("reduce X.npy -k 2 -o s.npy --memory 100", "Set --memory"),
         ("reduce X.npy -k 2 -o s.npy --device abacus", "abacus"),
         ("reduce X.npy -k 2 -o s.npy --device cuda:99", "cuda"),
         ("reduce X.npy -k 2 -o s.npy --solver magic", "krylov"),
@@ -187,14 +189,27 @@ def test_names_cannot_drive_the_terminal():
     assert output.count(r"a\x1b]0;title\x07") == 2
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "xpca", "--help"]
+def imports_and_output(line):
+    command = [sys.executable, "-X", "importtime", "-m", "xpca", *line.split()]
     environment = {**os.environ, "PYTHONPATH": str(Path(xpca.__file__).parents[1])}
     result = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}, result.stdout
+
+
+def test_help_imports_nothing_heavy():
+    imported, output = imports_and_output("--help")
     assert "click" in imported
     assert not imported & {"numpy", "scipy", "sklearn", "pyarrow"}
-    assert all(name in result.stdout for name in ("reduce", "inverse", "report", "devices"))
+    assert all(name in output for name in ("reduce", "inverse", "report", "devices"))
+
+
+def test_tables_import_nothing_that_would_break_the_budget():
+    table = pd.DataFrame(matrix(3000, 3), columns=list("abc")).assign(label="text")
+    table.to_csv("1.csv", index=False)
+    table.to_parquet("2.parquet")
+    imported, _ = imports_and_output("reduce 1.csv 2.parquet -k 1 -o s.csv")
+    assert "pyarrow" in imported
+    assert not imported & {"pandas", "sklearn"}
 
 
 def test_demo_reports_both_reductions():

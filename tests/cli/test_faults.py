@@ -122,6 +122,14 @@ def test_too_little_space_is_refused_before_any_reading(output, monkeypatch):
     assert "needs about 72kB" in refusal(f"reduce 'in/*.npy' -k 3 -o {output}")
 
 
+def test_too_little_space_is_foreseen_from_the_size_of_a_text_table(monkeypatch):
+    np.savetxt("X.csv", X, delimiter=",")
+    usage = shutil.disk_usage(".")._replace(free=20_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    monkeypatch.delattr(local.LocalSource, "_run")
+    assert "needs about" in refusal("reduce X.csv -k 3 -o out.npy")
+
+
 def test_bad_shards_are_named_before_any_reading(monkeypatch):
     monkeypatch.delattr(local.LocalSource, "_run")
     np.save("in/part-2.npy", X[:, :5])

@@ -80,6 +80,11 @@ def test_parquet_carries_any_type_and_csv_names_what_it_cannot():
     assert pq.read_table("s.parquet").drop_columns("PC1").equals(carried)
 
 
+def test_bytes_that_csv_cannot_hold_are_named():
+    save_table(digest=[b"a", b"\xff", b"c"])
+    assert "'digest' holds bytes" in refusal("reduce X.parquet -k 1 -o s.csv")
+
+
 def test_a_carried_column_may_not_be_named_like_a_score():
     save_table(PC1=list("xyz"))
     assert "--exclude" in refusal("reduce X.parquet -k 1 -o s.csv")

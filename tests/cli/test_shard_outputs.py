@@ -23,6 +23,11 @@ def written():
     return np.concatenate([np.load(path) for path in sorted(Path("out").glob("*.npy"))])
 
 
+def test_the_model_may_go_into_the_new_folder():
+    run(f"{REDUCE} --model out/model.npz")
+    assert "3 skipped" in run("transform out/model.npz 'in/*.npy' -o out/").stderr
+
+
 def test_running_again_writes_only_what_is_missing():
     run(f"{REDUCE} --model model.npz")
     first = os.stat("out/part-0.npy")

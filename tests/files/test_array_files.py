@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from reading import matrix, read, read_all
 
-from xpca._sources import open_reader
+from xpca._backend import CPU
+from xpca._budget import Budget
+from xpca._sources import memmap, open_reader
 from xpca._sources.files import Files, open_files
 
 
@@ -90,6 +92,33 @@ def test_chunks_larger_than_the_budget_are_read_in_parts(tmp_path):
     result = read(tmp_path / "x.h5", memory=60_000)
     assert_array_equal(result.values, X)
     assert result.reader.buffer_bytes < X.nbytes
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_zarr_under_a_tight_budget_is_read_a_chunk_at_a_time(tmp_path, transpose):
+    X = matrix(230, 50)
+    pytest.importorskip("zarr").create_array(tmp_path / "x.zarr", data=X, chunks=(70, 9))
+    tight = read(tmp_path / "x.zarr", memory=30_000, transpose=transpose)
+    assert_array_equal(tight.values, X.T if transpose else X)
+    assert tight.reader.buffer_bytes < read(tmp_path / "x.zarr").reader.buffer_bytes / 2
+
+
+@pytest.mark.parametrize(("order", "mode"), [("C", "r"), ("F", "r+"), ("C", "c")])
+def test_a_memory_map_keeps_its_values_when_its_pages_are_given_back(
+    tmp_path, monkeypatch, order, mode
+):
+    monkeypatch.setattr(memmap, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(memmap, "_RESIDENT_BYTES", 1)
+    X = np.asarray(matrix(300, 20), order=order)
+    np.save(tmp_path / "x.npy", X)
+    mapped = np.load(tmp_path / "x.npy", mmap_mode=mode)
+    if mode != "r":
+        X[5] = mapped[5] = 7
+    reader = memmap.MemmapReader(mapped)
+    reader.adapt(Budget(CPU, 10**6))
+    assert_array_equal(read_all(reader, 50).values, X)
+    assert_array_equal(read_all(reader.transposed()).values, X.T)
+    assert np.shares_memory(reader.rows(0, 9), mapped) == (mode == "c")
 
 
 def test_open_arrays(tmp_path):

@@ -226,3 +226,8 @@ def test_a_wide_table_is_held_for_its_many_passes(tmp_path):
     result = read(tmp_path / "x.csv", memory=10**9)
     assert_array_equal(result.values, X)
     assert result.reader.transposed().layout[:2] == (3000, 30)
+
+
+def test_totals_are_noticed_among_chosen_columns(table):
+    with pytest.raises(ValueError, match=r"Line 4 .*totals"):
+        table("n,a,b\nx,1.5,1\ny,2,0.5\nTotal,3.5,1.5\n", columns="a")

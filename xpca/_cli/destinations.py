@@ -17,12 +17,7 @@ from xpca._cli.options import Flags
 from xpca._cli.summary import counted, listed
 from xpca._model import Model
 from xpca._model_file import model_digest, read_model
-from xpca._output.atomic import (
-    check_output,
-    protect_inputs,
-    require_space,
-    whole_file,
-)
+from xpca._output.atomic import check_output, protect_inputs, require_space, whole_file
 from xpca._output.folder import STATE, Origin, ShardFolder, output_names
 from xpca._output.formats import Format, Write, format_class, kind_of, require_kind
 from xpca._output.identity import digest
@@ -68,6 +63,8 @@ class Destination(ABC):
     ) -> None:
         self.job, self.writing, self.force, self.inverse = job, writing, force, inverse
         self.output: str = writing["output"]
+        self.paths = [self.output]
+        """All that is to be written."""
         self._check(inputs)
 
     def check_before_fit(self, least_width: int, model: Model | None) -> None:
@@ -75,7 +72,7 @@ class Destination(ABC):
         if model is None:
             dtype = self.job.reader.layout.dtype
             form = self._format(least_width, dtype, score_names(least_width))
-            require_space(self.output, form.disk_bytes(self.job.n_rows or 0))
+            require_space(self.output, form.disk_bytes(self.job.least_rows))
 
     def write(self, model: Model) -> None:
         source = self.job.source()
@@ -140,7 +137,7 @@ class _File(Destination):
 
     def _write(self, model: Model, row_map: RowMap, form: Format) -> str:
         job = self.job
-        require_space(self.output, form.disk_bytes(job.n_rows or 0))
+        require_space(self.output, form.disk_bytes(job.least_rows))
         with whole_file(self.output, replace=self.force) as file, form.writing(file) as write:
             job.n_rows = stream(
                 job.source(), row_map, form, lambda _, rows: write(rows), job.n_rows
@@ -155,7 +152,9 @@ class _Folder(Destination):
         self.folder = ShardFolder(self.output)
         self.state = self.folder.path / STATE / "fit"
         self.names = output_names(paths, self.kind)
-        protect_inputs((self.folder.path / name for name in self.names), inputs)
+        files = [os.path.join(self.output, name) for name in self.names]
+        protect_inputs(files, inputs)
+        self.paths += files
         nearest = next(filter(Path.exists, (self.folder.path, *self.folder.path.parents)))
         if not nearest.is_dir():
             raise NotADirectoryError(f"Can't write into {self.output}: {nearest} is a file.")

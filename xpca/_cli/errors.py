@@ -8,9 +8,16 @@ from contextlib import contextmanager
 
 import click
 
-_KEYWORD = re.compile(
-    r"\b(solver|missing|precision|device|scale|whiten)=(?:['\"]([\w:]+)['\"]|True\b)"
-)
+# How the library's messages name an option, and how the command's do.
+_FLAGS = {
+    r"\b(solver|missing|precision|device)=['\"]([\w:]+)['\"]": r"--\1 \2",
+    r"\b(scale|whiten)=True\b": r"--\1",
+    r"\bn_components=": "-k ",
+    r"^n_components\b": "-k",
+    r"\bmax_iter\b": "--max-iter",
+    r"^(memory|device|tol)(?= must)": r"--\1",
+    r"\bSet memory\b": "Set --memory",
+}
 
 
 class Failure(click.ClickException):
@@ -21,7 +28,8 @@ class Failure(click.ClickException):
 
 def as_line(message: str) -> str:
     """A library message as the command says it: on one line, with flags for keywords."""
-    message = _KEYWORD.sub(lambda match: f"--{match[1]} {match[2] or ''}".rstrip(), message)
+    for keyword, flag in _FLAGS.items():
+        message = re.sub(keyword, flag, message)
     return printable(re.sub(r"\s*\n\s*", " ", message.strip()))
 
 

@@ -7,7 +7,14 @@ from xpca._cli.options import Flags
 @click.command("fit")
 @options.inputs_argument
 @options.fit_options
-@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    required=True,
+    metavar="MODEL",
+    help="The model file to write.",
+)
 @options.force_option
 @options.checkpoint_option
 @options.run_options

@@ -49,7 +49,9 @@ class Fitting:
         self.finished = next(filter(None, (store.model() for store in self._stores)), None)
         self._saved = self._is_saved()
         if model_path is not None and not self._saved:
-            check_output(model_path, job.reader.paths, replace=force)
+            # The folder of the outputs is made after the fit, and the model may go into it.
+            if not _is_made_with(Path(model_path).parent, kept_in):
+                check_output(model_path, job.reader.paths, replace=force)
             require_space(model_path, 4 * self.least_count * n_columns)
 
     def run(self) -> Model:
@@ -81,6 +83,10 @@ class Fitting:
             with suppress(ValueError):
                 return model_digest(read_model(self.model_path)) == model_digest(self.finished)
         return False
+
+
+def _is_made_with(folder: Path, path: Path | None) -> bool:
+    return path is not None and folder.resolve() in path.resolve().parents and not folder.exists()
 
 
 def require_distinct(*paths: str | None) -> None:

@@ -64,6 +64,11 @@ class Job(ExitStack):
             self._release()
         return bool(super().__exit__(kind, *error))
 
+    @property
+    def least_rows(self) -> int:
+        """The count of rows, or for text that is still unread well under its estimate."""
+        return self.n_rows or (self.reader.estimated_rows or 0) // 2
+
     def say(self, label: str, text: str) -> None:
         """Add a line to the summary."""
         if self._held is not None:

@@ -49,6 +49,16 @@ def _names(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...
     return [name for text in lists for row in csv.reader([text]) for name in row]
 
 
+class _Path(click.ParamType):
+    name = "path"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return value or self.fail("The path is empty. Is a shell variable unset?", param, ctx)
+
+
+PATH = _Path()
+
+
 def _columns(name: str, text: str) -> click.Option:
     return _flag(name, multiple=True, callback=_names, metavar="A,B", help=text)
 
@@ -117,6 +127,7 @@ output_options = _group(
         "-o",
         "--output",
         required=True,
+        type=PATH,
         metavar="OUT",
         help="A .npy, .parquet, .csv or .tsv file, or DIR/ for one file per input shard.",
     ),
@@ -137,19 +148,19 @@ output_options = _group(
     ),
 )
 
-inputs_argument = click.argument("paths", metavar="INPUT...", nargs=-1, required=True)
+inputs_argument = click.argument("paths", type=PATH, metavar="INPUT...", nargs=-1, required=True)
 force_option = click.option("-f", "--force", is_flag=True, help="Replace existing outputs.")
 checkpoint_option = click.option(
     "--checkpoint",
-    metavar="PATH",
+    type=PATH,
     help="A folder for the fit's progress, so that a killed job can go on.",
 )
-model_argument = click.argument("model_path", metavar="MODEL")
+model_argument = click.argument("model_path", type=PATH, metavar="MODEL")
 
 
 def apply_options(inputs: str) -> Callable[[Callback], Callback]:
     """The arguments of a command that runs a saved model over files."""
-    paths = click.argument("paths", metavar=inputs, nargs=-1, required=True)
+    paths = click.argument("paths", type=PATH, metavar=inputs, nargs=-1, required=True)
     return lambda callback: model_argument(
         paths(output_options(force_option(run_options(reading_options(callback)))))
     )

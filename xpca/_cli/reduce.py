@@ -8,7 +8,9 @@ from xpca._cli.options import Flags
 @options.inputs_argument
 @options.fit_options
 @options.output_options
-@click.option("--model", "model_path", metavar="MODEL", help="Also save the model.")
+@click.option(
+    "--model", "model_path", type=options.PATH, metavar="MODEL", help="Also save the model."
+)
 @options.force_option
 @options.checkpoint_option
 @options.run_options
@@ -31,9 +33,9 @@ def command(
     from xpca._cli.fitting import Fitting, require_distinct
     from xpca._cli.job import Job
 
-    require_distinct(writing["output"], model_path, checkpoint)
     with Job(paths, reading, running) as job:
         out = destination(job, writing, force)
+        require_distinct(*out.paths, model_path, checkpoint)
         fit = Fitting(job, fitting, force, model_path, checkpoint, out.state)
         out.check_before_fit(fit.least_count, fit.finished)
         out.write(fit.run())

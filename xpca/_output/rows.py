@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ from xpca._backend import CPU, backend_of
 from xpca._output.atomic import PathLike, check_output, protect_inputs, require_space, whole_file
 from xpca._output.formats import Format, Npy, format_class, require_kind
 from xpca._sources.base import Block, Source
+from xpca._sources.memmap import memory_map, release_pages
 
 if TYPE_CHECKING:
     from xpca._apply import RowMap
@@ -96,15 +96,8 @@ def _files_behind(reader: Any) -> list[str]:
 
 
 def _mapped_file(array: Any) -> list[str]:
-    mapped = _memory_map(array)
+    mapped = memory_map(array)
     return [] if mapped is None or mapped.filename is None else [mapped.filename]
-
-
-def _memory_map(array: Any) -> np.memmap | None:
-    """The `memmap` that `array` is a view of."""
-    while isinstance(getattr(array, "base", None), np.ndarray):
-        array = array.base
-    return array if isinstance(array, np.memmap) else None
 
 
 def _fill(source: Source, row_map: RowMap, out: Any) -> None:
@@ -127,10 +120,11 @@ def _fill(source: Source, row_map: RowMap, out: Any) -> None:
         nonlocal filled
         start, filled = filled, filled + len(rows)
         require_rows(filled <= out.shape[0], "more")
-        out[start:filled, :] = backend_of(out).asarray(rows) if is_array else rows
-        _release_pages(out)
+        with home.active():
+            out[start:filled, :] = home.asarray(rows)
+        release_pages(out)
 
-    is_array = compat.is_array_api_obj(out)
+    home = backend_of(out) if compat.is_array_api_obj(out) else CPU
     require_rows(n_rows is None or tuple(out.shape[:1]) == (n_rows,), n_rows or "some")
     stream(source, row_map, Npy("npy", row_map.width, dtype), store, n_rows)
     require_rows(filled == out.shape[0], filled)
@@ -143,11 +137,3 @@ def _float_type(out: Any) -> np.dtype:
     if name not in ("float16", "float32", "float64"):
         raise ValueError(f"out must hold float16, float32 or float64, not {out.dtype}.")
     return np.dtype(name)
-
-
-def _release_pages(out: Any) -> None:
-    """Written pages of a shared map stay in the file's cache, but stop counting as ours."""
-    mapped = _memory_map(out)
-    pages = None if mapped is None or mapped.mode == "c" else mapped.base
-    if isinstance(pages, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        pages.madvise(mmap.MADV_DONTNEED)

@@ -62,12 +62,12 @@ class Parquet(_Table):
 
     @contextmanager
     def writing(self, file: BinaryIO) -> Iterator[Write]:
-        import pyarrow.parquet
+        from pyarrow import parquet
 
         schema = self._empty().schema
         labels = schema.names[: -self.width]
         # Scores neither repeat nor compress.
-        writer = pyarrow.parquet.ParquetWriter(
+        writer = parquet.ParquetWriter(
             file,
             schema,
             use_dictionary=labels,
@@ -115,7 +115,7 @@ class Text(_Table):
             rows = _short_halves()[rows.view(np.uint16)]
         formulas = 0
         if self.carried and carried is not None:
-            screened = [self._screen(column) for column in carried.columns]
+            screened = list(map(self._screen, carried.columns, carried.column_names))
             carried = pa.Table.from_arrays([column for column, _ in screened], carried.column_names)
             formulas = sum(count for _, count in screened)
         return self._text(self._table(rows, carried), header=False), formulas
@@ -128,12 +128,9 @@ class Text(_Table):
 
         for field in self.carried or ():
             if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
-                raise ValueError(
-                    f"The carried column {field.name!r} holds {field.type}, which CSV can't. "
-                    "Write Parquet, or leave it out with --exclude."
-                )
+                raise _not_for_csv(field.name, field.type)
         empty = self._empty()
-        names, formulas = self._screen(text_column(empty.column_names))
+        names, formulas = self._screen(text_column(empty.column_names), "header")
         write((self._text(empty.rename_columns(names.to_pylist()), header=True), formulas))
         yield write
 
@@ -146,14 +143,17 @@ class Text(_Table):
         text = sink.getvalue()
         return gzip.compress(text, compresslevel=1, mtime=0) if self.kind.endswith(".gz") else text
 
-    def _screen(self, column: Any) -> tuple[Any, int]:
+    def _screen(self, column: Any, name: str) -> tuple[Any, int]:
         """`column` as it is to be written, and how many formulas that holds."""
         import pyarrow.compute as pc
 
         kind = getattr(column.type, "value_type", column.type)
         if not any(word in str(kind) for word in ("string", "binary")):
             return column, 0
-        text = column.cast(pa.string())
+        try:
+            text = column.cast(pa.string())
+        except pa.ArrowInvalid:
+            raise _not_for_csv(name, "bytes that are not text") from None
         formula = pc.and_not(
             pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
         )
@@ -175,6 +175,13 @@ class Text(_Table):
             row_bytes=work.row_bytes + 6 * characters,
             held_bytes=work.held_bytes + 4 * self.width * _BYTES_PER_ARRAY,
         )
+
+
+def _not_for_csv(column: str, contents: object) -> ValueError:
+    return ValueError(
+        f"The carried column {column!r} holds {contents}, which CSV can't. "
+        "Write Parquet, or leave it out with --exclude."
+    )
 
 
 @cache

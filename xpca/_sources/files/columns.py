@@ -25,6 +25,8 @@ class Roles(NamedTuple):
     weights: str | None
     guessed: tuple[str, ...]
     """Columns that are not analysed only because their first rows hold no numbers."""
+    row_names: str | None
+    """The first column of text that the user didn't ask to keep. It shows a row of totals."""
     explicit: bool
     """Whether the analysed columns were named, so that further ones don't matter."""
 
@@ -80,6 +82,7 @@ def assign_roles(
     rest = [name for name in table.names if name not in settled]
     lists = [name for name in rest if name in table.lists]
     guessed: list[str] = []
+    row_names = None
     if names is not None:
         kept += [name for name in rest if name not in table.unnamed or name in table.labels]
     elif table.lists.intersection(chosen) or (lists and not explicit):
@@ -88,6 +91,7 @@ def assign_roles(
     else:
         kinds = {name: _kind(table, name, evidence[name]) for name in rest}
         kept += [name for name in rest if kinds[name] in ("text", "label", "id", "quoted")]
+        row_names = next((name for name in rest if kinds[name] == "text"), None)
         if not explicit:
             chosen = _numeric(kinds)
             guessed = [name for name in rest if kinds[name] in ("text", "padding")]
@@ -100,7 +104,7 @@ def assign_roles(
     used = kept_set.union(chosen)
     carried = tuple(name for name in table.names if name in kept_set)
     left_out = tuple(name for name in table.names if name not in used)
-    return Roles(tuple(chosen), carried, left_out, weights, tuple(guessed), explicit)
+    return Roles(tuple(chosen), carried, left_out, weights, tuple(guessed), row_names, explicit)
 
 
 def _one_list(columns: list[str]) -> list[str]:

@@ -66,6 +66,7 @@ class DelimitedReader(FormatReader):
         self._weights = None if roles.weights is None else own[roles.weights]
         guessed = (own.get(name, name) for name in roles.guessed)
         self._guessed = [name for name in guessed if name in names]
+        self._row_names = roles.row_names and own[roles.row_names]
         self._texts = self._carried + self._guessed + ([self._weights] if self._weights else [])
         if roles.carried:
             self.carried_schema = pa.schema(dict.fromkeys(roles.carried, pa.string()))
@@ -120,8 +121,8 @@ class DelimitedReader(FormatReader):
         if self._carried:
             texts = [self._unpadded(table, name) for name in self._carried]
             block = block._replace(carried=pa.Table.from_arrays(texts, schema=self.carried_schema))
-        if is_last and self._guessed:
-            _refuse_totals(table[self._guessed[0]][-1].as_py(), self._guessed[0], locate(-1))
+        if is_last and self._row_names:
+            _refuse_totals(table[self._row_names][-1].as_py(), self._row_names, locate(-1))
         if not self.form.is_counted:
             tally.add(table)
         return block

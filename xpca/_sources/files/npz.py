@@ -27,6 +27,8 @@ _PIECE_BYTES = 1 << 18
 def open_matrix(path: str, key: str | None) -> FormatReader:
     with _members(path) as members:
         if {"format", "shape", "data"} <= members.keys():
+            if key is not None:
+                raise FileError("It holds one sparse matrix, so --key doesn't apply.")
             return _sparse_reader(path, members)
         name = chosen_key(key, {name: member.shape for name, member in members.items()})
         reader = ChunkedReader(partial(_member, path, name), members[name])

@@ -1,9 +1,11 @@
 """A real cluster of separate processes on the loopback interface."""
 
 import os
+import pickle
 import subprocess
 import sys
-import tracemalloc
+import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import xpca
 
 distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 
 X = reference.decaying(3000, 40, dtype="float32", offset=100)
@@ -71,26 +74,36 @@ def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):
     reference.assert_contract(survivor, X, scores=False)
 
 
-def test_the_clients_memory_does_not_grow_with_the_rows(client):
-    def peak(n_rows):
-        data = da.random.default_rng(0).standard_normal((n_rows, 64), chunks=(n_rows // 8, 64))
-        tracemalloc.start()
-        try:
-            assert xpca.PCA(4).fit(data).n_samples_ == n_rows
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+def test_what_reaches_the_client_does_not_grow_with_the_rows(client, monkeypatch):
+    def received(n_rows):
+        results.clear()
+        data = da.random.default_rng(0).standard_normal((n_rows, 64), chunks=(2000, 64))
+        assert xpca.PCA(4).fit(data).n_samples_ == n_rows
+        return sum(len(pickle.dumps(result)) for result in results)
 
-    peak(800)
-    # One of the larger chunks alone holds 25 MB.
-    assert peak(400_000) < peak(4000) + 1e6
+    def recorded(future):
+        results.append(result_of(future))
+        return results[-1]
+
+    results, result_of = [], distributed.Future.result
+    monkeypatch.setattr(distributed.Future, "result", recorded)
+    for n_rows in (4000, 60_000):
+        assert received(n_rows) == pytest.approx(8 * 64 * (64 + 3), abs=1000)
 
 
-def test_an_error_on_a_worker_reaches_the_caller(client):
-    values = X.copy()
-    values[2222, 3] = np.inf
-    with pytest.raises(ValueError, match="row 2222"):
-        xpca.PCA(4).fit(da.from_array(values, (500, 40)))
+@pytest.mark.parametrize("scheduler", [None, "threads"], ids=["cluster", "threads"])
+def test_the_first_bad_value_is_named_even_if_its_chunk_comes_last(client, scheduler, tmp_path):
+    def delayed(chunk, block_id):
+        time.sleep(0.3 * (block_id[0] == 1))
+        return chunk
+
+    values, pca = X.copy(), xpca.PCA(4).fit(X)
+    values[777:, 3] = np.inf
+    data = da.from_array(values, (500, 40)).map_blocks(delayed, meta=X[:0])
+    with dask.config.set(scheduler=scheduler or client):
+        for use in (pca.fit, partial(pca.transform, out=tmp_path / "scores.npy")):
+            with pytest.raises(ValueError, match="row 777, column 3"):
+                use(data)
 
 
 def test_the_command_has_the_workers_read_the_shards(cluster, tmp_path):

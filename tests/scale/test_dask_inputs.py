@@ -207,6 +207,20 @@ def test_scores_go_to_a_file(tmp_path):
     assert_allclose(np.load(tmp_path / "scores.npy"), (X - X.mean(0)) @ pca.components_.T)
 
 
+def test_the_report_names_the_device_that_the_tasks_chose():
+    assert xpca.PCA(3, device="auto").fit(chunked()).report_.device == "cpu"
+
+
+def test_batches_and_gaps():
+    pca = xpca.PCA(3).partial_fit(chunked()[:300]).partial_fit(frame().loc[300:].values)
+    reference.assert_contract(pca, X, scores=False)
+    gaps = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
+    lazy, in_memory = (
+        xpca.PCA(2, missing="impute").fit(data).reconstruct(data) for data in (chunked(gaps), gaps)
+    )
+    assert_allclose(lazy.compute(), in_memory, atol=1e-6)
+
+
 def test_progress_counts_every_row(capsys):
     xpca.PCA(3, progress=True).fit(chunked())
     assert "600/600" in capsys.readouterr().err

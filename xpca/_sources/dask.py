@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from xpca._backend import CPU
 from xpca._budget import Budget
 from xpca._sources.base import Block, Reader, Resources, Source, Work
-from xpca._sources.dask_graph import Graph, add_layer, add_tree, call, first, run_in_order
+from xpca._sources.dask_graph import Graph, add_layer, add_merges, call, first, run_in_order
 from xpca._sources.dask_parts import Parts, Shards, collection_parts
 from xpca._sources.dask_worker import (
     Job,
@@ -19,14 +19,18 @@ from xpca._sources.dask_worker import (
     collect_part,
     map_part,
     merge_parts,
+    outcome,
     reduce_part,
     rows_in,
 )
 from xpca._sources.local import NO_ROWS
-from xpca._sources.progress import is_shown, progress_bar
+from xpca._sources.progress import progress_bar
 from xpca._types import Array, Float
 
 T = TypeVar("T")
+
+# Each step of a pass that the client follows costs a task and a round trip.
+_MOST_STEPS = 64
 
 
 class _PartsSource(Source):
@@ -38,21 +42,24 @@ class _PartsSource(Source):
         self.layout = parts.layout
         self.resources = Resources(CPU, Budget(CPU, memory), progress)
         self._parts, self._device, self._memory = parts, device, memory
+        self._devices_used: set[str] = set()
 
     @property
     def device(self) -> str:
-        return self._device or self._parts.device
+        """Each task chooses its own, so only a pass tells."""
+        return ", ".join(sorted(self._devices_used)) or "the workers"
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
-        graph, leaves = self._graph(partial(reduce_part, merge=merge), f, work)
-        root = add_tree(graph, partial(merge_parts, merge), leaves)
-        counted = leaves if is_shown(self.resources.progress) else []
-        counts = add_layer(graph, "rows", [call(rows_in, leaf) for leaf in counted])
+        graph, leaves = self._graph(partial(outcome, partial(reduce_part, merge=merge)), f, work)
+        steps = add_merges(graph, partial(merge_parts, merge), leaves, _MOST_STEPS)
+        (root,) = add_merges(graph, partial(merge_parts, merge), steps, 1)
+        # Taken in order, these move the bar, and stop the pass at the first part that is refused.
+        counts = add_layer(graph, "rows", [call(rows_in, step) for step in steps])
         merged: list[Merged] = []
         with self._bar(work) as advance:
 
-            def receive(result: Merged | int) -> None:
-                if isinstance(result, Merged):
+            def receive(result: Any) -> None:
+                if isinstance(result := _accepted(result), Merged):
                     merged.append(result)
                 else:
                     advance(result)
@@ -60,16 +67,17 @@ class _PartsSource(Source):
             run_in_order(graph, [*counts, root], receive, self._parts.client, work.result_bytes)
         if not merged[0].rows:
             raise ValueError(NO_ROWS)
+        self._devices_used |= merged[0].devices
         return merged[0].value
 
     def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
-        graph, leaves = self._graph(map_part, f, work)
+        graph, leaves = self._graph(partial(outcome, map_part), f, work)
         empty = True
         with self._bar(work) as advance:
 
-            def receive(finished: list[tuple[Block, T]]) -> None:
+            def receive(finished: list[tuple[Block, T]] | ValueError) -> None:
                 nonlocal empty
-                for block, result in finished:
+                for block, result in _accepted(finished):
                     empty = False
                     sink(block, result)
                     advance(block.values.shape[0])
@@ -87,8 +95,9 @@ class _PartsSource(Source):
         return dask.array.Array(graph, leaves[0].key[0], (self._parts.sizes, (width,)), meta=meta)
 
     def transposed(self) -> Source | None:
-        parts = self._parts.transposed()
-        return parts and _PartsSource(parts, self._device, self._memory, self.resources.progress)
+        if (parts := self._parts.transposed()) is None:
+            return None
+        return _PartsSource(parts, self._device, self._memory, self.resources.progress)
 
     @property
     def weights(self) -> Array | None:
@@ -106,6 +115,12 @@ class _PartsSource(Source):
 
     def _bar(self, work: Work) -> Any:
         return progress_bar(self.resources.progress, work.label, self.layout.n_rows)
+
+
+def _accepted(result: T | ValueError) -> T:
+    if isinstance(result, ValueError):
+        raise result
+    return result
 
 
 class DaskSource(_PartsSource):

@@ -41,12 +41,14 @@ def first(value: Any, *awaited: Any) -> Any:
     return value
 
 
-def add_tree(graph: Graph, merge: Callable[..., Any], level: list[TaskRef]) -> TaskRef:
-    """Merge neighbours until one is left. The order never depends on who finishes first."""
-    while len(level) > 1:
+def add_merges(
+    graph: Graph, merge: Callable[..., Any], level: list[TaskRef], most: int
+) -> list[TaskRef]:
+    """Merge neighbours until at `most` so many are left, in an order that timing can't change."""
+    while len(level) > most:
         groups = (level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN))
         level = add_layer(graph, "merge", [call(merge, *group) for group in groups])
-    return level[0]
+    return level
 
 
 def run_in_order(

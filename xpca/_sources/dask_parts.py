@@ -38,8 +38,6 @@ class Parts(ABC):
     layout: Layout
     sizes: tuple[float, ...]
     """The rows in each part, or NaN."""
-    device = "cpu"
-    """Where the parts lie."""
     client: Any = None
     """The client to run on, if not Dask's current scheduler."""
     independent = False
@@ -159,11 +157,9 @@ class _ArrayChunks(_Chunks):
             density=_USUAL_DENSITY if sparse else None,
             read_seconds=row_bytes / _CHUNK_BYTES_PER_SECOND,
         )
-        if compat.is_cupy_array(self._dense_meta):
-            self.device = "cuda"
 
     def no_rows(self, width: int, dtype: Float) -> Array:
-        if self.device == "cpu":
+        if not compat.is_cupy_array(self._dense_meta):
             return super().no_rows(width, dtype)
         return np.empty_like(self._dense_meta, dtype, shape=(0, width))
 

@@ -50,6 +50,8 @@ class Part:
 class Merged(NamedTuple):
     rows: int
     value: Any = None
+    devices: frozenset[str] = frozenset()
+    """Where its blocks were worked on."""
 
 
 def chunk_part(
@@ -107,17 +109,29 @@ def _require_declared(values: Any, layout: Layout, size: float, place: str) -> N
         )
 
 
+def outcome(run: Callable[..., Any], *arguments: Any) -> Any:
+    """The result, or the refusal. Raised here, that of a later part could overtake it."""
+    try:
+        return run(*arguments)
+    except ValueError as error:
+        return error
+
+
 def reduce_part(job: Job, part: Part, merge: Callable[[Any, Any], Any]) -> Merged:
     def counted(block: Block) -> Merged:
         return Merged(block.values.shape[0], job.f(part.placed(block)))
 
     if part.reader is not None:
         with _local_source(job, part.reader) as source:
-            return _on_host(source.reduce(counted, partial(_merge_two, merge), job.work))
+            merged = source.reduce(counted, partial(_merge_two, merge), job.work)
+            return Merged(merged.rows, _on_host(merged.value), frozenset([source.device]))
     return Merged(0)
 
 
-def merge_parts(merge: Callable[[Any, Any], Any], *parts: Merged) -> Merged:
+def merge_parts(merge: Callable[[Any, Any], Any], *parts: Any) -> Merged | ValueError:
+    for part in parts:
+        if isinstance(part, ValueError):
+            return part
     with BLAS_THREADS.limited(1):
         return reduce(partial(_merge_two, merge), parts)
 
@@ -125,11 +139,12 @@ def merge_parts(merge: Callable[[Any, Any], Any], *parts: Merged) -> Merged:
 def _merge_two(merge: Callable[[Any, Any], Any], left: Merged, right: Merged) -> Merged:
     if not (left.rows and right.rows):
         return left if left.rows else right
-    return Merged(left.rows + right.rows, merge(left.value, right.value))
+    value = merge(left.value, right.value)
+    return Merged(left.rows + right.rows, value, left.devices | right.devices)
 
 
-def rows_in(merged: Merged) -> int:
-    return merged.rows
+def rows_in(merged: Merged | ValueError) -> int | ValueError:
+    return merged.rows if isinstance(merged, Merged) else merged
 
 
 def map_part(job: Job, part: Part) -> list[tuple[Block, Any]]:

@@ -3,7 +3,7 @@
 #
 #   bench/gpu.sh [WORKLOADS]     a pytest -k expression, such as "tall or large"
 #
-# $PYTHON (default python3) needs CuPy, xpca's dependencies and its `test` extra. Results go to
+# $PYTHON (default python3) needs CuPy, xpca's dependencies and its `test` group. Results go to
 # $OUT (default .benchmarks), named after the card.
 set -eu
 cd "$(dirname "$0")/.."
@@ -11,7 +11,6 @@ cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 out=${OUT:-.benchmarks}
 workloads=${1:-narrow or tall or images or embeddings or square}
-export SCIPY_ARRAY_API=1 # scikit-learn needs it to take CuPy arrays. xpca doesn't.
 
 card=$("$python" -c '
 import cupy
@@ -30,8 +29,9 @@ run() {
         status=1
     cat "$log"
 }
-run 200 "$out/$card-tests.txt" tests -m gpu
-run 340 "$out/$card-bench.txt" bench/test_solvers.py bench/test_gpu.py \
+run 240 "$out/$card-tests.txt" tests -m gpu
+export SCIPY_ARRAY_API=1 # scikit-learn needs it to take CuPy arrays. xpca doesn't.
+run 300 "$out/$card-bench.txt" bench/test_solvers.py bench/test_gpu.py \
     -k "(test_size and (numpy or cupy)) or (card and ($workloads))" \
     --benchmark-json="$out/$card.json"
 exit $status

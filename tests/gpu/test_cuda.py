@@ -16,6 +16,7 @@ from xpca._backend.link import link_to
 pytestmark = pytest.mark.gpu
 
 NORMAL = np.random.default_rng(0).standard_normal((9001, 601))
+COUNTS = np.random.default_rng(0).poisson(2 / np.arange(1, 301), (2000, 300))
 VIEWS = {
     "rows": lambda matrix: matrix,
     "columns": lambda matrix: matrix.T.copy().T,
@@ -32,6 +33,11 @@ ERRORS = {"bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-13}
 def cupy():
     backends.load("cupy")
     return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def sparse(cupy):
+    return pytest.importorskip("cupyx.scipy.sparse")
 
 
 @pytest.fixture
@@ -89,10 +95,12 @@ def test_tensor_cores_are_used_for_one_call_only(library):
     assert_close(tile.mT @ tile, exact, 1e-5)
 
 
+@pytest.mark.parametrize("solver", ["auto", "krylov", "gradient"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_mixed_precision_meets_the_contract(library, solver, dtype):
-    data = reference.decaying(20_000, 600, dtype=dtype, offset=100)
+    data = reference.decaying(9000, 600, dtype=dtype, offset=100)
     pca = xpca.PCA(8, solver=solver, precision="mixed").fit(library.asarray(data))
+    assert "refined" in pca.report_.reason
     reference.assert_contract(pca, data)
 
 
@@ -116,10 +124,9 @@ def test_copies_through_pinned_buffers_arrive_whole(card, view):
 
 
 @pytest.mark.parametrize("memory", [None, "12MB"], ids=["kept", "streamed"])
-@pytest.mark.parametrize("shape", [(60_000, 80), (80, 60_000)], ids=["tall", "wide"])
+@pytest.mark.parametrize("shape", [(60_000, 80), (250, 16_000)], ids=["tall", "wide"])
 def test_host_data_is_fitted_and_mapped_on_the_card(cupy, solver, shape, memory):
     data = reference.decaying(*shape, dtype="float32", offset=100)
-    memory = memory and (memory if shape[0] > shape[1] else "24MB")
     pca = xpca.PCA(5, solver=solver, device="cuda", memory=memory).fit(data)
     assert pca.report_.device.startswith("cuda")
     reference.assert_contract(pca, data)
@@ -130,9 +137,43 @@ def test_host_data_is_fitted_and_mapped_on_the_card(cupy, solver, shape, memory)
 
 @pytest.mark.parametrize("dtype", ["int16", "float32"])
 def test_host_sparse_data_is_fitted_on_the_card(cupy, solver, dtype):
-    counts = np.random.default_rng(0).poisson(2 / np.arange(1, 301), (5000, 300)).astype(dtype)
+    counts = COUNTS.astype(dtype)
     pca = xpca.PCA(4, solver=solver, device="cuda").fit(scipy.sparse.csr_array(counts))
     reference.assert_contract(pca, counts)
+
+
+@pytest.mark.parametrize("solver", ["eigh", "krylov"])
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("turned", [False, True], ids=["tall", "wide"])
+def test_sparse_data_stays_on_the_card(cupy, sparse, solver, form, turned):
+    counts = (COUNTS.T if turned else COUNTS).astype("float32")
+    counts[:, 3] += 1000
+    matrix = getattr(sparse, f"{form}_matrix")(scipy.sparse.csr_matrix(counts))
+    pca = xpca.PCA(4, solver=solver).fit(matrix)
+    scores = pca.transform(matrix)
+    assert isinstance(scores, cupy.ndarray)
+    reference.assert_scores(pca, scores, reference.assert_contract(pca, counts, scores=False))
+
+
+def test_duplicate_entries_are_summed_in_a_copy(cupy, sparse):
+    once = scipy.sparse.csr_matrix(COUNTS)
+    twice = (np.repeat(once.data / 2, 2), np.repeat(once.indices, 2), 2 * once.indptr)
+    matrix = sparse.csr_matrix(tuple(map(cupy.asarray, twice)), shape=once.shape)
+    reference.assert_contract(xpca.PCA(4, solver="krylov").fit(matrix), COUNTS, scores=False)
+    for kept, given in zip((matrix.data, matrix.indices, matrix.indptr), twice, strict=True):
+        np.testing.assert_array_equal(kept.get(), given)
+
+
+@pytest.mark.parametrize("resident", [False, True], ids=["host chunks", "CuPy chunks"])
+def test_dask_chunks_are_worked_on_the_card(cupy, solver, resident):
+    data = reference.decaying(3000, 40, dtype="float32", offset=100)
+    chunks = pytest.importorskip("dask.array").from_array(data, (700, 25))
+    chunks = chunks.map_blocks(cupy.asarray, meta=cupy.empty((0, 0), "f")) if resident else chunks
+    pca = xpca.PCA(3, solver=solver, device=None if resident else "cuda").fit(chunks)
+    scores = pca.transform(chunks).compute()
+    assert pca.report_.device == "cuda:0"
+    assert isinstance(scores, cupy.ndarray if resident else np.ndarray)
+    reference.assert_scores(pca, scores, reference.assert_contract(pca, data, scores=False))
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])

@@ -75,7 +75,9 @@ def _cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        problem = "is not installed" if error.name == "cupy" else "is installed but doesn't load"
+        # CuPy wraps the cause in a page of advice.
+        broken = f"is installed but doesn't load ({error.__cause__ or error})"
+        problem = "is not installed" if error.name == "cupy" else broken
         raise NoGpuError(
             f"No GPU can be used: CuPy {problem}. Run {_INSTALL}, or use device='cpu'."
         ) from error

@@ -199,7 +199,7 @@ def _sparse_on_card(matrix: Array) -> Array:
             return matrix
         with matrix.data.device:
             matrix = matrix.get()
-    # CuPy stores no integers. It casts them after the copy.
+    # cuSPARSE multiplies no integers. CuPy casts them after the copy.
     dtype = "float32" if matrix.dtype == "float32" else "float64"
     moved = (sparse.csc_matrix if matrix.format == "csc" else sparse.csr_matrix)(
         matrix, dtype=dtype

@@ -85,8 +85,10 @@ class Feed:
         row_bytes = max(layout.row_bytes, stored)
         self._on_device = layout._replace(row_bytes=row_bytes)
         self._size = None if layout.n_rows is None else layout.n_rows * row_bytes
+        self.buffer_bytes = _SPARE_ROWS * row_bytes
+        """What the smallest blocks under way take of the device's budget."""
         spare = min(_SPARE_SHARE * limit, _SPARE_TILES * resources.backend.tile_bytes)
-        self._spare = max(spare, _SPARE_ROWS * row_bytes)
+        self._spare = max(spare, self.buffer_bytes)
         fits = self._size is not None and self._size + 2 * self._spare <= limit
         # Every route pays for the first pass alike, so data that is kept costs nothing to read.
         self.read_seconds = 0.0 if fits else layout.read_seconds + layout.row_bytes / LINK_BANDWIDTH

@@ -31,7 +31,7 @@ def embeddings(quick):
 
 
 def incremental_fit(path, k):
-    return IncrementalPCA(k, copy=True).fit(np.load(path, mmap_mode="r"))
+    return IncrementalPCA(k).fit(np.load(path, mmap_mode="r"))
 
 
 def require_within_budget(record):

@@ -103,3 +103,9 @@ def test_shards_of_the_same_name_keep_their_folders_and_their_format():
     run("reduce '*day/data.csv.gz' -k 2 -o out/")
     assert_allclose(pd.read_csv("out/tuesday/data.csv.gz"), exact_scores(X, 2)[100:], atol=1e-9)
     assert "twice" in refusal("reduce in/part-0.npy in/part-0.npy -k 2 -o again/")
+
+
+def test_labels_are_kept_where_the_format_of_the_input_cannot_be_written():
+    pd.DataFrame(X, columns=list("abcdefgh")).assign(label="x").to_csv("t.csv.bz2", index=False)
+    run("reduce t.csv.bz2 -k 2 -o out/")
+    assert list(pd.read_parquet("out/t.parquet")) == ["label", "PC1", "PC2"]

@@ -148,7 +148,8 @@ class _File(Destination):
 class _Folder(Destination):
     def _check(self, inputs: Sequence[str]) -> None:
         paths = self.job.reader.paths
-        self.kind = self.writing["format"] or kind_of(paths[0]) or "npy"
+        lossless = "parquet" if self.job.reader.carried else "npy"
+        self.kind = self.writing["format"] or kind_of(paths[0]) or lossless
         self.folder = ShardFolder(self.output)
         self.state = self.folder.path / STATE / "fit"
         self.names = output_names(paths, self.kind)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from xpca._output.atomic import PathLike, remove_dead_drafts, whole_file
+from xpca._sources.files.paths import compression_of
 
 Origin = dict[str, str]
 """What an output depends on: a digest under the name of each thing."""
@@ -69,7 +70,7 @@ def output_names(inputs: Sequence[str], kind: str) -> list[str]:
     """The inputs' names with a new ending. Where those clash, their subfolders are kept too."""
     paths = [Path(os.path.abspath(path)) for path in inputs]
     common = os.path.commonpath([path.parent for path in paths])
-    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+    stems = [Path(path.stem if compression_of(path.name) else path.name).stem for path in paths]
     for bases in (
         stems,
         [path.parent.relative_to(common) / stem for path, stem in zip(paths, stems, strict=True)],

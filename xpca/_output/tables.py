@@ -12,10 +12,14 @@ import pyarrow.csv
 
 from xpca._output.formats import Format, Write
 from xpca._sources.base import Work
-from xpca._sources.files.arrow import number_column, text_column
+from xpca._sources.files.arrow import POOL, number_column, text_column
 
 _LARGEST_GROUP_BYTES = 64 << 20
 _GROUPS_PER_BUDGET = 12
+# A row group is held as blocks, as columns and as pages.
+_GROUP_COPIES = 3
+# Encoding text touches this much of Arrow's own allocator, however little of it is in use.
+_LABEL_BYTES = 24 << 20
 # Parquet keeps this much for each column of each row group, until it writes the footer.
 _FOOTER_BYTES_PER_CHUNK = 1500
 # Arrow's description of one column of a block.
@@ -73,7 +77,7 @@ class Parquet(_Table):
             use_dictionary=labels,
             write_statistics=labels,
             compression=dict.fromkeys(labels, "snappy") or "none",
-            memory_pool=pa.system_memory_pool(),  # It reuses the memory that a fit has freed.
+            memory_pool=POOL,
         )
         blocks: list[tuple[np.ndarray, Any]] = []
         size = 0
@@ -104,7 +108,9 @@ class Parquet(_Table):
         size = self._group_bytes if n_rows is None else self.disk_bytes(n_rows)
         groups = size // self._group_bytes + 1
         footer = self.width * (_BYTES_PER_ARRAY + groups * _FOOTER_BYTES_PER_CHUNK)
-        return work._replace(held_bytes=work.held_bytes + 3 * min(size, self._group_bytes) + footer)
+        group = _GROUP_COPIES * min(size, self._group_bytes)
+        labels = min(_LABEL_BYTES, self.budget / 3) if self.carried else 0
+        return work._replace(held_bytes=work.held_bytes + group + labels + footer)
 
 
 class Text(_Table):
@@ -136,9 +142,9 @@ class Text(_Table):
 
     def _text(self, table: pa.Table, header: bool) -> Any:
         delimiter = "\t" if self.kind.startswith("tsv") else ","
-        sink = pa.BufferOutputStream()
+        sink = pa.BufferOutputStream(POOL)
         options = pyarrow.csv.WriteOptions(include_header=header, delimiter=delimiter)
-        pyarrow.csv.write_csv(table, sink, options)
+        pyarrow.csv.write_csv(table, sink, options, POOL)
         # A gzip file may be a series of members, so the workers compress too.
         text = sink.getvalue()
         return gzip.compress(text, compresslevel=1, mtime=0) if self.kind.endswith(".gz") else text

@@ -67,7 +67,7 @@ class MemmapReader(ArrayReader):
 
     def sampled(self, step: int) -> Reader | None:
         reader = super().sampled(step)
-        return reader and self._alike(reader)
+        return self._alike(reader) if isinstance(reader, ArrayReader) else reader
 
     def _alike(self, view: Any) -> Reader:
         reader = MemmapReader(view.array)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from xpca._sources.base import Block, Layout, Loader
-from xpca._sources.files.arrow import fill, text_column
+from xpca._sources.files.arrow import POOL, fill, text_column
 from xpca._sources.files.base import FileError, FormatReader
 from xpca._sources.files.batches import numbers_in, weights_in
 from xpca._sources.files.cells import MISSING, PLAIN_NUMBER
@@ -185,7 +185,7 @@ class DelimitedReader(FormatReader):
                 null_values=list(MISSING),
                 decimal_point=self.form.decimal,
             ),
-            pa.system_memory_pool(),
+            POOL,
         )
 
 
@@ -227,6 +227,6 @@ class _Tally:
 def _numbers_over_words(cells: Any) -> int:
     import pyarrow.compute as pc
 
-    numbers = pc.sum(pc.match_substring_regex(cells, PLAIN_NUMBER)).as_py()
-    missing = pc.sum(pc.is_in(cells, text_column(list(MISSING)))).as_py()
+    numbers = pc.sum(pc.match_substring_regex(cells, PLAIN_NUMBER, memory_pool=POOL)).as_py()
+    missing = pc.sum(pc.is_in(cells, text_column(list(MISSING)), memory_pool=POOL)).as_py()
     return numbers - (len(cells) - missing - numbers)

@@ -10,15 +10,9 @@ from xpca._sources.files.base import FileError, FormatReader, listed
 from xpca._sources.files.cells import Evidence
 from xpca._sources.files.columns import Roles, Table
 from xpca._sources.files.header import ROW_NUMBERS
-from xpca._sources.files.parquet_rows import (
-    ColumnsReader,
-    ListReader,
-    first_rows,
-    is_number,
-    is_text,
-    item_type,
-    open_parquet,
-)
+from xpca._sources.files.parquet_columns import ColumnsReader
+from xpca._sources.files.parquet_lists import ListReader
+from xpca._sources.files.parquet_rows import first_rows, is_number, is_text, item_type, open_parquet
 from xpca._sources.files.request import Files
 
 _SAMPLE_CELLS = 20_000

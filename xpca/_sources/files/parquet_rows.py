@@ -1,9 +1,8 @@
-"""The rows of a Parquet file, from columns of numbers or from one column of lists."""
+"""The rows of a Parquet file: what its two layouts have in common."""
 
 from __future__ import annotations
 
 import math
-import tempfile
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,31 +16,21 @@ from pyarrow import parquet, types
 
 from xpca._backend import CPU
 from xpca._sources.base import Block, Loader
-from xpca._sources.files.arrow import as_vector, fill
-from xpca._sources.files.base import (
-    DECODE_SECONDS,
-    DEFAULT_SPARE,
-    FileError,
-    FormatReader,
-    dense_layout,
-    loaded,
-)
+from xpca._sources.files.base import DECODE_SECONDS, FileError, FormatReader, dense_layout, loaded
 from xpca._sources.files.batches import Locate, numbers_in, weights_in
 from xpca._sources.files.columns import Roles
-from xpca._sources.files.raw import read_runs
 
 _READ_BYTES = 16 << 10
-# Values are decoded in batches that stay in the cache, but Arrow pays for each column of each.
-_BATCH_BYTES = 1 << 20
-_BATCH_ROWS_FOR_COLUMNS = 8192
-_BATCH_COPIES = 6
+# Values are decoded in batches that stay in the cache.
+BATCH_BYTES = 1 << 20
+BATCH_COPIES = 6
 # These writers cut columns into pages of about this size. Others may write one page.
 _PAGE_BYTES = 1_100_000
 _PAGING_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "Polars")
 _BYTES_PER_COLUMN = 2 * _READ_BYTES
 _FOOTER_GROWTH = 12
 _LARGEST_NATURAL_BYTES = 256 << 20
-_FEWER_ROWS = "It holds fewer rows than its footer claims. Write the file again."
+FEWER_ROWS = "It holds fewer rows than its footer claims. Write the file again."
 
 
 @contextmanager
@@ -77,11 +66,11 @@ def item_type(kind: Any) -> Any:
     return kind.value_type if is_list and is_number(kind.value_type) else None
 
 
-def _float_type(kinds: Iterable[Any]) -> Any:
+def float_type(kinds: Iterable[Any]) -> Any:
     return np.float32 if set(kinds) <= {pa.float16(), pa.float32()} else np.float64
 
 
-class _ParquetReader(FormatReader):
+class ParquetReader(FormatReader):
     """Row groups that fit in a block are decoded by the workers, and larger ones in order."""
 
     _uses_threads = False
@@ -94,7 +83,7 @@ class _ParquetReader(FormatReader):
         self._analysed = [own[name] for name in roles.analysed]
         self._carried = [own[name] for name in roles.carried]
         self._weights = None if roles.weights is None else own[roles.weights]
-        weights = [_require_numbers(schema.field(self._weights)).name] if self._weights else []
+        weights = [require_numbers(schema.field(self._weights)).name] if self._weights else []
         self._others = list(dict.fromkeys(self._carried + weights))
         if roles.carried:
             kinds = [schema.field(name).type for name in self._carried]
@@ -104,7 +93,7 @@ class _ParquetReader(FormatReader):
         if sum(self._sizes) != metadata.num_rows:
             raise FileError("Its footer contradicts itself about the rows. Write the file again.")
         self.layout = dense_layout((metadata.num_rows, width), dtype, DECODE_SECONDS)
-        self._batch_rows = max(1, int(_BATCH_BYTES / self.layout.row_bytes))
+        self._batch_rows = max(1, int(BATCH_BYTES / self.layout.row_bytes))
         self._footer_bytes = _FOOTER_GROWTH * metadata.serialized_size
         self._feature_pages = self._other_pages = other_bytes = 0.0
         if metadata.num_rows:
@@ -113,9 +102,8 @@ class _ParquetReader(FormatReader):
             self._feature_pages = _page_bytes(_chunks(group, self._analysed), paged)
             others = _chunks(group, self._others)
             self._other_pages = _page_bytes(others, paged)
-            other_bytes = sum(chunk.total_uncompressed_size for chunk in others) / max(
-                1, group.num_rows
-            )
+            other_bytes = sum(chunk.total_uncompressed_size for chunk in others)
+            other_bytes /= max(1, group.num_rows)
         self.loaded_row_bytes = self.layout.row_bytes + 2 * other_bytes + 64 * len(self._others)
 
     @abstractmethod
@@ -127,7 +115,7 @@ class _ParquetReader(FormatReader):
 
     @property
     def _decoder_bytes(self) -> float:
-        batches = _BATCH_COPIES * min(self._batch_rows, max(self._sizes, default=0))
+        batches = BATCH_COPIES * min(self._batch_rows, max(self._sizes, default=0))
         return self._feature_pages + self._other_pages + batches * self.layout.row_bytes
 
     def use_spare(self, spare_bytes: float) -> None:
@@ -176,158 +164,37 @@ class _ParquetReader(FormatReader):
         values, others, filled = self._empty(most), [], 0
         for batch in batches:
             table = pa.Table.from_batches([batch])
-            self._store(values[filled : filled + len(batch)], table, _locator(start + filled))
+            self._store(values[filled : filled + len(batch)], table, locator(start + filled))
             others.append(batch.select(self._others))
             filled += len(batch)
         if not filled:
-            raise FileError(_FEWER_ROWS)
+            raise FileError(FEWER_ROWS)
         return self._completed(Block(values[:filled], start), pa.Table.from_batches(others))
 
     def _completed(self, block: Block, others: pa.Table) -> Block:
         if self._weights is not None:
-            locate = _locator(block.start)
-            column = _floats(others[self._weights], self._weights, np.float64, locate)
+            locate = locator(block.start)
+            column = as_floats(others[self._weights], self._weights, np.float64, locate)
             block = block._replace(weights=weights_in(column, self._weights, locate))
         if self._carried:
             columns = others.select(self._carried).columns
-            block = block._replace(
-                carried=pa.Table.from_arrays(columns, schema=self.carried_schema)
-            )
+            carried = pa.Table.from_arrays(columns, schema=self.carried_schema)
+            block = block._replace(carried=carried)
         return block
 
 
-class ListReader(_ParquetReader):
-    def __init__(self, path: str, file: Any, roles: Roles, own: dict[str, str]) -> None:
-        self._name = name = own[roles.analysed[0]]
-        kind = file.schema_arrow.field(name).type
-        width = getattr(getattr(kind, "storage_type", kind), "list_size", None)
-        if width is None and file.metadata.num_rows:
-            width = len(first_rows(file, name, 1)[0].as_py() or ())
-            if not width:
-                raise FileError(f"Row 0, column {name!r}: the list is missing or empty.")
-        super().__init__(path, file, roles, own, width or 1, _float_type([item_type(kind)]))
-        self.use_spare(DEFAULT_SPARE)
-
-    def _empty(self, rows: int) -> np.ndarray:
-        return np.empty((rows, self.layout.n_columns), self.layout.dtype)
-
-    def _store(self, values: np.ndarray, table: pa.Table, locate: Locate) -> None:
-        (lists,), width = table[self._name].chunks, self.layout.n_columns
-        lists = getattr(lists, "storage", lists)
-        lengths = np.full(len(lists), width)
-        if hasattr(lists, "offsets"):
-            lengths = np.diff(as_vector(lists.offsets))
-        if lists.null_count:
-            lengths = np.where(lists.is_null(), 0, lengths)
-        if np.any(lengths != width):
-            row = int(np.argmax(lengths != width))
-            raise FileError(
-                f"{locate(row)}, column {self._name!r}: the list has {lengths[row]} values, but "
-                f"the first row's has {width}. Correct or remove that row."
-            )
-        items = _floats(lists.flatten(), self._name, self.layout.dtype, locate)
-        values[:] = as_vector(items).reshape(-1, width)
-
-
-class ColumnsReader(_ParquetReader):
-    """Whole row groups are decoded a few columns at a time, which is fast and takes little memory.
-
-    Part of a group takes a page of every column. If those don't fit, it goes by way of a disk.
-    """
-
-    def __init__(self, path: str, file: Any, roles: Roles, own: dict[str, str]) -> None:
-        schema = file.schema_arrow
-        fields = [_require_numbers(schema.field(own[name])) for name in roles.analysed]
-        kinds = {field.type for field in fields}
-        super().__init__(path, file, roles, own, len(fields), _float_type(kinds))
-        self._converts = kinds != {pa.from_numpy_dtype(self.layout.dtype)}
-        self._usual_batch_rows = self._batch_rows
-        self.loaded_row_bytes += 3 * 8  # A column as it is decoded, converted and copied.
-        self.use_spare(DEFAULT_SPARE)
-
-    def use_spare(self, spare_bytes: float) -> None:
-        fitting = int(spare_bytes / (4 * _BATCH_COPIES * self.layout.row_bytes))
-        self._batch_rows = max(self._usual_batch_rows, min(_BATCH_ROWS_FOR_COLUMNS, fitting))
-        one_column = self._feature_pages / self.layout.n_columns + _BATCH_COPIES * _BATCH_BYTES
-        by_columns = 2 * one_column + self._other_pages
-        self._spills = self._decoder_bytes > max(spare_bytes, by_columns)
-        # What one of Arrow's threads frees, another may not use at once.
-        self._uses_threads = CPU.threads > 1 and 2 * self._decoder_bytes <= spare_bytes
-        in_order = by_columns if self._spills else self._decoder_bytes * (1 + self._uses_threads)
-        self._share(spare_bytes, one_column + self._other_pages, in_order)
-
-    def _empty(self, rows: int) -> np.ndarray:
-        return np.empty((rows, self.layout.n_columns), self.layout.dtype, order="F")
-
-    def _store(self, values: np.ndarray, table: pa.Table, locate: Locate) -> None:
-        fill(values, self._as_floats(table, self._analysed, locate))
-
-    def _as_floats(self, table: pa.Table, names: list[str], locate: Locate) -> pa.Table:
-        if not self._converts:
-            return table.select(names)
-        columns = [_floats(table[name], name, self.layout.dtype, locate) for name in names]
-        return pa.Table.from_arrays(columns, names)
-
-    def _whole_groups(self, file: Any, groups: list[int], start: int, count: int) -> Block:
-        read = partial(file.read_row_groups, groups, use_threads=False)
-        values = self._empty(count)
-        step = max(1, _BATCH_BYTES // (count * values.itemsize))
-        for first in range(0, len(self._analysed), step):
-            names = self._analysed[first : first + step]
-            table = self._as_floats(read(names), names, _locator(start))
-            if len(table) != count:
-                raise FileError(_FEWER_ROWS)
-            fill(values[:, first : first + step], table)
-        return self._completed(Block(values, start), read(self._others))
-
-    def _streamed(
-        self, file: Any, groups: list[int], start: int, count: int, rows: int
-    ) -> Iterator[Block]:
-        if not self._spills:
-            yield from super()._streamed(file, groups, start, count, rows)
-            return
-        with tempfile.TemporaryFile(buffering=0) as spill:
-            self._spill(spill, file, groups, start)
-            first = 0
-            for others in file.iter_batches(rows, groups, self._others, use_threads=False):
-                values = self._empty(len(others))
-                size = values.itemsize
-                read_runs(
-                    spill,
-                    range(first * size, values.shape[1] * count * size, count * size),
-                    values.T,
-                )
-                yield self._completed(Block(values, start + first), pa.Table.from_batches([others]))
-                first += len(others)
-
-    def _spill(self, spill: Any, file: Any, groups: list[int], start: int) -> None:
-        """Write the decoded columns one after another."""
-        for name in self._analysed:
-            row = start
-            for batch in file.iter_batches(_BATCH_BYTES // 8, groups, [name], use_threads=False):
-                values = as_vector(_floats(batch[name], name, self.layout.dtype, _locator(row)))
-                try:
-                    values.astype(self.layout.dtype, copy=False).tofile(spill)
-                except OSError as error:
-                    raise FileError(
-                        f"Its row groups are too large for the memory budget, and for "
-                        f"{tempfile.gettempdir()} ({error}). Raise --memory, or set TMPDIR."
-                    ) from None
-                row += len(batch)
-
-
-def _locator(start: int) -> Locate:
+def locator(start: int) -> Locate:
     return lambda row: f"Row {start + row}"
 
 
-def _require_numbers(field: Any) -> Any:
+def require_numbers(field: Any) -> Any:
     kind = field.type.value_type if types.is_dictionary(field.type) else field.type
     if not (is_number(kind) or is_text(kind) or types.is_null(kind)):
         raise FileError(f"Column {field.name!r} holds {field.type}, not numbers. Leave it out.")
     return field
 
 
-def _floats(column: Any, name: str, dtype: Any, locate: Locate) -> Any:
+def as_floats(column: Any, name: str, dtype: Any, locate: Locate) -> Any:
     if types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if is_text(column.type):

@@ -11,7 +11,7 @@ from xpca import _cost
 from xpca._accuracy import Goal, Pairs, allowed_residual, default_tol
 from xpca._assembly import signed
 from xpca._backend import backend_of, to_numpy
-from xpca._kernel_model import KernelModel, require_no_gaps
+from xpca._kernel_model import KernelModel
 from xpca._kernels import Kernel, KernelOptions, Linear, kernel_for
 from xpca._model import Report
 from xpca._operators.base import Operator
@@ -26,6 +26,7 @@ from xpca._solvers.iteration import iterate
 from xpca._solvers.svd import svd
 from xpca._sources import Block, Source
 from xpca._standardising import too_few_rows
+from xpca._tiles import require_finite
 from xpca._types import EPSILON, Array, Float
 
 # Up to this many of the iteration's blocks in size, a matrix is faster decomposed than iterated on.
@@ -49,6 +50,7 @@ class _Found(NamedTuple):
 
     values: np.ndarray
     vectors: Array
+    """Those without variance may follow."""
     weights: np.ndarray
     scores: np.ndarray
     """Of the training rows, not yet centred."""
@@ -70,7 +72,7 @@ def fit_kernel(
     kernel = kernel_for(kernel_options, backend, rows, iterated and layout.dtype == "float32")
     if kernel is None:
         empty = np.zeros((len(stored), 0))
-        found = _Found(np.zeros(0), backend.asarray(empty), empty, empty, np.zeros(1), (0.0,))
+        found = _Found(empty[0], backend.asarray(empty), empty, empty, np.zeros(goal.most), (0.0,))
     elif isinstance(kernel, Linear):
         found = _solve_linear(kernel.prepared(backend, rows).left, route.solver, goal)
     else:
@@ -78,7 +80,8 @@ def fit_kernel(
         found = _solve_tiled(operator, kernel, route.solver, goal)
 
     count = goal.most if keep_zeros else len(found.values)
-    unsigned = to_numpy(completed(backend, found.vectors, count, "float64", goal.seed))
+    solved = found.vectors[:, : min(count, found.vectors.shape[1])]
+    unsigned = to_numpy(completed(backend, solved, count, "float64", goal.seed))
     vectors = signed(unsigned.T.copy()).T
     signs = np.sign(np.sum(vectors * unsigned, axis=0))
     scores = _widened(found.scores, count) * signs
@@ -136,7 +139,7 @@ def _finite_rows(source: Source) -> np.ndarray:
     parts: list[np.ndarray] = []
 
     def checked(block: Block) -> np.ndarray:
-        require_no_gaps(block, source.layout.names)
+        require_finite(block, source.layout.names, can_impute=False)
         return to_numpy(block.values)
 
     work = _cost.mapping_work(source, 1, "float64")
@@ -149,10 +152,10 @@ def _solve_linear(features: Array, solver: str, goal: Goal) -> _Found:
     backend = backend_of(features)
     length = float(backend.xp.linalg.matrix_norm(features))
     operator, count = Factor(features.mT / length), min(goal.most, *features.shape)
-    goal = goal._replace(extent=count, most=count)
-    pairs = iterate(METHODS[solver], operator, goal) if solver in METHODS else svd(operator, goal)
+    part = goal._replace(extent=count, most=count)
+    pairs = iterate(METHODS[solver], operator, part) if solver in METHODS else svd(operator, part)
     values, vectors, residuals = _judged(operator, pairs, goal)
-    weights = operator.factor @ (vectors / backend.asarray(np.sqrt(values)))
+    weights = operator.factor @ (vectors[:, : len(values)] / backend.asarray(np.sqrt(values)))
     history = tuple(length**2 * total for total in pairs.history)
     return _Found(
         values * length**2,
@@ -174,7 +177,8 @@ def _solve_tiled(operator: CentredKernel, kernel: Kernel, solver: str, goal: Goa
         pairs = eigh(Matrix(operator.whole(), EPSILON["float64"], operator.size), goal)
     values, vectors, residuals = _judged(operator, pairs, goal)
     unit = operator.unit * kernel.unit
-    weights = centred(backend, vectors) * backend.asarray(kernel.unit / np.sqrt(values * unit))
+    factors = backend.asarray(kernel.unit / np.sqrt(values * unit))
+    weights = centred(backend, vectors[:, : len(values)]) * factors
     # The training scores are taken as `transform` takes them, so that the two agree.
     scores = operator.uncentred(weights)
     history = tuple(unit * total for total in pairs.history)
@@ -184,13 +188,16 @@ def _solve_tiled(operator: CentredKernel, kernel: Kernel, solver: str, goal: Goa
 
 
 def _judged(operator: Operator, pairs: Pairs, goal: Goal) -> tuple[np.ndarray, Array, np.ndarray]:
-    """The values and vectors that are more than rounding, and every pair's reported residual."""
-    values, largest = pairs.values, pairs.values[0]
-    rounding = operator.errors(values, pairs.vectors[:, : len(values)]).residual
-    live = int(np.count_nonzero(values > np.maximum(_NEGLIGIBLE * largest, 2 * rounding)))
-    allowed = allowed_residual(values, largest, goal.tol, goal.dtype) + _NEGLIGIBLE * largest
-    residuals = (pairs.residuals + rounding + EPSILON[goal.dtype] * largest) / allowed
-    return values[:live], pairs.vectors[:, :live], goal.tol * residuals
+    """The values that are more than rounding, all vectors, and each wanted pair's residual."""
+    values, largest, vectors = pairs.values, pairs.values[0], pairs.vectors[:, : len(pairs.values)]
+    rounding = operator.errors(values, vectors).residual
+    live = values[values > np.maximum(_NEGLIGIBLE * largest, 2 * rounding)]
+    errors = pairs.residuals + rounding + (values - _widened(live, len(values)))
+    # Past a linear kernel's rank, a vector has only what the others failed to keep out.
+    errors = np.pad(errors, (0, goal.most - len(values)), constant_values=errors.max())
+    allowed = allowed_residual(_widened(live, goal.most), largest, goal.tol, goal.dtype)
+    excess = (errors + EPSILON[goal.dtype] * largest) / (allowed + _NEGLIGIBLE * largest)
+    return live, vectors, goal.tol * excess
 
 
 def _widened(array: np.ndarray, count: int) -> np.ndarray:
@@ -211,7 +218,7 @@ def _report(
         reason=route.reason + found.note,
         device=device,
         passes=iterations + 1,
-        residuals=_widened(found.residuals[:count], count),
+        residuals=found.residuals[:count],
         converged=worst <= goal.tol,
         history=found.history,
         seconds=time.perf_counter() - started,

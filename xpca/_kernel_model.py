@@ -63,7 +63,7 @@ class _BlockScores:
 
     def __call__(self, block: Block) -> Array:
         exact, kernel = self.device.exact, self.model.kernel
-        require_no_gaps(block, self.model.names)
+        require_finite(block, self.model.names, can_impute=False)
         if kernel is None:
             return np.zeros((block.values.shape[0], len(self.model.values)))
         with exact.active(), np.errstate(all="ignore"):
@@ -85,11 +85,3 @@ class _BlockScores:
         for span in spans(self.right.shape[0], step):
             total.add(kernel.tile(self.device, left, self.right[span, :]) @ self.weights[span, :])
         return total.total()
-
-
-def require_no_gaps(block: Block, names: tuple[object, ...] | None) -> None:
-    """As `require_finite`, without its remedy that only PCA has."""
-    try:
-        require_finite(block, names)
-    except ValueError as error:
-        raise ValueError(str(error).replace(", or fit with missing='impute'", "")) from None

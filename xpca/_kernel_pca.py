@@ -13,8 +13,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from xpca._arguments import seed_of
-from xpca._backend import CPU, Backend
-from xpca._columns import require_same_columns
+from xpca._backend import CPU
+from xpca._columns import require_same_columns, warn_if_unnamed
+from xpca._fitted import exported
 from xpca._kernel_fit import fit_kernel
 from xpca._kernel_model import KernelModel, kernel_scores
 from xpca._kernels import KernelOptions
@@ -94,12 +95,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
-        return self._exported(self._fit(X))
+        return self._exported(self._fit(X), own=True)
 
     def transform(self, X: Any) -> Array:
         """The scores. Each row is compared with every training row."""
         model, source = self._model, self._open(X)
         require_same_columns(source.layout, model.rows.shape[1], model.names)
+        warn_if_unnamed(source.layout, model.names)
         with source.resources.backend.active():
             return kernel_scores(model, source)
 
@@ -156,7 +158,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _fit(self, X: Any) -> np.ndarray:
         count = self.n_components
-        if not (count is None or (isinstance(count, Integral) and count >= 1)):
+        if count is True or not (count is None or (isinstance(count, Integral) and count >= 1)):
             raise ValueError(f"n_components must be a count of at least 1 or None, not {count!r}.")
         require_choice("eigen_solver", self.eigen_solver, tuple(_SOLVERS))
         require_choice("remove_zero_eig", self.remove_zero_eig, (True, False))
@@ -177,19 +179,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         require_choice("progress", self.progress, ("auto", True, False))
         source = open_source(X, device=self.device, memory=self.memory, progress=self.progress)
         layout = source.layout
-        if (
-            layout.density is not None
-            or layout.n_rows is None
-            or not isinstance(source, LocalSource)
-        ):
+        is_dense = layout.density is None and layout.n_rows is not None
+        if not (is_dense and isinstance(source, LocalSource)):
             raise TypeError(
                 f"KernelPCA needs a dense array or data frame in memory, not {type(X).__name__}. "
                 "Load the data first, or convert sparse data with toarray()."
             )
         return source
 
-    def _exported(self, values: np.ndarray) -> Array:
-        """A copy of `values` in the training data's library and result type."""
-        home: Backend = vars(self).get("_home", CPU)
-        with home.active():
-            return home.asarray(values.astype(self._model.dtype))
+    def _exported(self, values: np.ndarray, own: bool = False) -> Array:
+        return exported(values, vars(self).get("_home", CPU), self._model.dtype, own)

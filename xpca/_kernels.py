@@ -20,8 +20,9 @@ from xpca._types import EPSILON, Array, Float
 
 KERNELS = ("linear", "poly", "rbf", "cosine")
 
-# An RBF exponent from inner products is off by ε times the rows' squared lengths. Up to these
-# lengths that is harmless: in float32 on average and at most, and in float64 at most.
+# An RBF exponent from inner products is off by this many ε times the rows' squared lengths.
+_EXPONENT_ERROR = 4
+# Up to these lengths that is harmless: in float32 on average and at most, and in float64 at most.
 _FLOAT32_REACH = 4, 64
 _FLOAT64_REACH = 1e5
 # Libraries take a slow path to exponentials that underflow.
@@ -70,6 +71,8 @@ class Kernel(ABC):
     """What a tile's values have been divided by."""
     entry_operations = 0
     """Passes over a tile after its product."""
+    amplification = 0.0
+    """How many ε, relatively, the values of rows that lie together may all be off by."""
 
     @abstractmethod
     def prepared(self, backend: Backend, rows: Array) -> Prepared:
@@ -107,6 +110,7 @@ class Rbf(Kernel):
     """Whether most values are, so that they are better held less 1."""
     clipped: bool
     products: Float
+    amplification: float
     entry_operations = 4
 
     def prepared(self, backend: Backend, rows: Array) -> Prepared:
@@ -224,7 +228,8 @@ def kernel_for(
             return NarrowRbf(gamma, 4 * rows.shape[1])
         narrow = narrow and 1e-20 < spread <= _FLOAT32_REACH[0] and reach <= _FLOAT32_REACH[1]
         clipped = -4 * reach < _LOWEST_EXPONENT
-        return Rbf(host_mean, gamma, spread < 0.5, clipped, "float32" if narrow else "float64")
+        products: Float = "float32" if narrow else "float64"
+        return Rbf(host_mean, gamma, spread < 0.5, clipped, products, _EXPONENT_ERROR * reach)
     at_mean = gamma * float(host_mean @ host_mean) + coef0
     largest = gamma * float(xp.max(xp.vecdot(rows, rows))) + coef0
     if not abs(degree * math.log10(largest)) < 280:

@@ -44,9 +44,10 @@ def scratch_bytes(backend: Backend, side: int = _SMALLEST_SIDE) -> int:
 
 
 def tile_side(resources: Resources, held_bytes: float) -> int:
-    """As large as suits the cache, and as the budget allows beside `held_bytes`."""
+    """As large as is fastest, and as the budget allows beside `held_bytes`."""
     backend = resources.backend
-    side = math.isqrt(backend.tile_bytes // 8)
+    # Twice what the cache suits: sums and calls for each tile cost more than the misses.
+    side = 2 * math.isqrt(backend.tile_bytes // 8)
     while side > _SMALLEST_SIDE:
         if resources.budget.allows(held_bytes + scratch_bytes(backend, side)):
             break
@@ -70,8 +71,9 @@ class CentredKernel(Operator):
         self._side = tile_side(resources, held_bytes)
         self._operations = self._left.shape[1] + kernel.entry_operations
 
-        whole = BYTES[kernel.products] * self.size * (self.size + self._side) / 2
-        scratch = scratch_bytes(device, self._side)
+        strip = BYTES[kernel.products] * self.size * self._side
+        whole = strip * (self.size / self._side + 1) / 2
+        scratch = device.threads * _TILE_COPIES * strip
         offered = resources.budget.stated is not None or whole <= _KEPT_UNASKED
         fits = offered and resources.budget.allows(held_bytes + scratch + whole)
         self.keeps = iterated and fits and self._operations >= _WORTH_KEEPING
@@ -95,12 +97,12 @@ class CentredKernel(Operator):
         tasks = (partial(self._strip_product, strip, thin) for strip in strips)
         workers = min(device.threads, len(strips) // 2)
         finished = run_in_order(tasks, workers) if workers > 1 else (task() for task in tasks)
-        done, pending = [], xp.zeros_like(vectors.mT)
+        done, pending = [], xp.zeros_like(vectors)
         with closing(finished), progress_bar(self._progress, "kernel", self.size) as advance:
             for strip, product in zip(strips, finished, strict=True):
                 pending += self.backend.asarray(product)
-                done.append(xp.asarray(pending[:, strip].mT, copy=True))
-                pending = pending[:, : strip.start]
+                done.append(xp.asarray(pending[strip, :], copy=True))
+                pending = pending[: strip.start, :]
                 advance(strip.stop - strip.start)
         return xp.concat(done[::-1])
 
@@ -120,43 +122,34 @@ class CentredKernel(Operator):
         return self.size**2 * (2 * width + self._operations) / rate
 
     def floor(self, values: np.ndarray) -> np.ndarray:
-        rounding = _ROUNDING * EPSILON[self._kernel.products]
-        return np.full(len(values), rounding * (values[0] + self._grain))
+        shared = _ROUNDING * (values[0] + self._grain)
+        return EPSILON[self._kernel.products] * (shared + self._kernel.amplification * values)
 
     def errors(self, values: np.ndarray, vectors: Array) -> Errors:
         return Errors(self.floor(values), self.floor(values))
 
     def _strip_product(self, strip: slice, thin: Array) -> Array:
-        """The share of (K·thin)ᵀ from a strip up to the diagonal, and from its mirror image."""
-        device, own = self._device, thin[strip, :].mT
-        mirrored, total = [], Sum(device, self._side)
+        """The share of K·thin from a strip of columns down to the diagonal, and its mirror."""
+        device, own = self._device, thin[strip, :]
+        above, mirrored = [], Sum(device, self._side)
         with device.active():
-            for columns, tile in zip(
-                spans(strip.stop, self._side), self._tiles(strip), strict=True
-            ):
-                total.add(tile @ thin[columns, :])
-                if columns != strip:
-                    mirrored.append(own @ tile)
-            last = device.asarray(total.total().mT, self._kernel.products)
-            return device.xp.concat([*mirrored, last], axis=1)
+            for rows, tile in self._tiles(strip):
+                # In this order, BLAS first reads the tile along its rows.
+                mirrored.add(thin[rows, :].mT @ tile)
+                if rows != strip:
+                    above.append(tile @ own)
+            last = device.asarray(mirrored.total().mT, self._kernel.products)
+            return device.stacked([*above, last])
 
-    def _tiles(self, strip: slice) -> Iterator[Array]:
-        device, left, columns = (
-            self._device,
-            self._left[strip, :],
-            list(spans(strip.stop, self._side)),
-        )
-        if not self.keeps:
-            return (self._kernel.tile(device, left, self._right[span, :]) for span in columns)
-        if strip.start not in self._kept:
+    def _tiles(self, strip: slice) -> Iterator[tuple[slice, Array]]:
+        def tile(rows: slice) -> Array:
+            return self._kernel.tile(self._device, self._left[rows, :], self._right[strip, :])
+
+        if self.keeps and strip.start not in self._kept:
             # In one piece, which the system maps far faster than many small ones.
-            self._kept[strip.start] = device.xp.concat(
-                [
-                    self._kernel.tile(device, self._left[span, :], self._right[strip, :])
-                    for span in columns
-                ]
-            )
-        return (self._kept[strip.start][span, :].mT for span in columns)
+            self._kept[strip.start] = tile(slice(0, strip.stop))
+        for rows in spans(strip.stop, self._side):
+            yield rows, self._kept[strip.start][rows, :] if self.keeps else tile(rows)
 
 
 def narrowed(kernel: Kernel, device: Backend, rows: Array) -> Prepared:

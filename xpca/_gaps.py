@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial, reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 
 from xpca._backend import Backend, backend_of, is_sparse
 from xpca._model import Model
+from xpca._operators.kernel import spans
 from xpca._sources import Block, Source, Work
 from xpca._sources.mapped import MappedSource, both
 from xpca._types import Array, Float
@@ -19,6 +21,8 @@ _LEAST_RIDGE = 1e-12
 _FEW_COMPONENTS = 24
 # Each tile multiplies out the pairs of axes again, which this many rows pay for.
 _FEWEST_ROWS = 256
+# The solves are many short operations, which gain more from long runs than from the cache.
+_TILES_AT_ONCE = 4
 _PAIRS_AT_ONCE = 1 << 17
 # For the planner: passes over a tile, and how much slower than a product the small solves are.
 _SWEEPS = 12
@@ -78,7 +82,7 @@ class Completion:
         home = backend_of(block.values)
         backend, target = home.exact, home.holding(dtype)
         xp, (count, width) = backend.xp, self._axes.shape
-        rows = max(_FEWEST_ROWS, backend.tile_bytes // (8 * max(width, count * count // 2)))
+        rows = max(_FEWEST_ROWS, _TILES_AT_ONCE * backend.tile_bytes // (8 * max(width, count**2)))
         with home.active(), np.errstate(invalid="ignore"):
             mean, axes = backend.asarray(self._mean), backend.asarray(self._axes)
             scale, ridge = backend.asarray(self._scale), backend.asarray(self._ridge)
@@ -88,8 +92,8 @@ class Completion:
                 known = xp.isfinite(tile)
                 fill = xp.where(known, tile, 0.0)
                 if count:
-                    systems = _systems(backend, axes, xp.astype(known, xp.float64), ridge)
-                    fill = _solve(backend, systems, inward @ fill.mT).mT @ outward
+                    systems = _systems(backend, axes, known)
+                    fill = _solve(backend, systems, ridge, inward @ fill.mT).mT @ outward
                 parts.append(target.asarray(xp.where(xp.isnan(tile), fill, tile), dtype))
             return block._replace(values=target.stacked(parts))
 
@@ -110,35 +114,60 @@ class Completion:
         return Work(seconds, 0, 32 * width + 16 * count**2, 32 * count * width)
 
 
-def _systems(backend: Backend, axes: Array, observed: Array, ridge: Array) -> Array:
-    """k × k × rows: the axes' products over each row's observed columns, plus the ridge."""
+class _Triangle(NamedTuple):
+    """The entries of a symmetric matrix on and below its diagonal, column by column."""
+
+    columns: np.ndarray
+    rows: np.ndarray
+    places: np.ndarray
+    """Where each entry of the whole matrix is among those."""
+
+
+@lru_cache(maxsize=4)
+def _triangle(size: int) -> _Triangle:
+    columns, rows = np.triu_indices(size)
+    places = np.empty((size, size), int)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return _Triangle(columns, rows, places.ravel())
+
+
+def _systems(backend: Backend, axes: Array, observed: Array) -> Array:
+    """For each row, a column with the `_Triangle` of the axes' products over what it observes."""
     xp, (count, width) = backend.xp, axes.shape
-    first, second = np.triu_indices(count)
-    places = np.empty((count, count), int)
-    places[first, second] = places[second, first] = np.arange(len(first))
-    first, second, places = map(backend.asarray, (first, second, places.ravel()))
-    packed = (xp.take(ridge, first) * xp.astype(first == second, xp.float64))[:, None]
-    step = max(1, _PAIRS_AT_ONCE // first.shape[0])
-    for start in range(0, width, step):
-        span = slice(start, min(start + step, width))
+    first, second = map(backend.asarray, _triangle(count)[:2])
+    observed = xp.astype(observed, xp.float64)
+
+    def over(span: slice) -> Array:
         pairs = xp.take(axes[:, span], first, axis=0) * xp.take(axes[:, span], second, axis=0)
-        packed = packed + pairs @ observed[:, span].mT
-    return xp.reshape(xp.take(packed, places, axis=0), (count, count, -1))
+        return pairs @ observed[:, span].mT
+
+    return reduce(iadd, map(over, spans(width, max(1, _PAIRS_AT_ONCE // first.shape[0]))))
 
 
-def _solve(backend: Backend, systems: Array, sides: Array) -> Array:
-    """Solves positive definite k × k × rows `systems` for k × rows `sides`."""
+def _solve(backend: Backend, systems: Array, ridge: Array, sides: Array) -> Array:
+    """Solves the `_systems`, with `ridge` added to their diagonals, for k × rows `sides`."""
     xp, count = backend.xp, sides.shape[0]
-    if count > _FEW_COMPONENTS or not backend.is_host:
-        return xp.linalg.solve(xp.permute_dims(systems, (2, 0, 1)), sides.mT[..., None])[..., 0].mT
-    # Gaussian elimination, which such systems allow without pivoting.
-    multiples, solution = [], sides.copy()
-    for step in range(count):
-        pivots, beside = systems[step, step], systems[step, step + 1 :]
-        multiples.append(beside / pivots)
-        systems[step + 1 :, step + 1 :] -= beside[:, None] * multiples[step]
-        solution[step + 1 :] -= multiples[step] * solution[step]
-        solution[step] /= pivots
-    for step in reversed(range(count - 1)):
-        solution[step] -= np.einsum("kr,kr->r", multiples[step], solution[step + 1 :])
+    if backend.is_host and count <= _FEW_COMPONENTS:
+        return _solve_side_by_side(systems, ridge, sides)
+    whole = xp.take(systems.mT, backend.asarray(_triangle(count).places), axis=1)
+    whole = xp.reshape(whole, (-1, count, count)) + backend.asarray(np.eye(count)) * ridge
+    return xp.linalg.solve(whole, sides.mT[..., None])[..., 0].mT
+
+
+def _solve_side_by_side(systems: np.ndarray, ridge: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Cholesky's method, each step for all rows at once."""
+    count, rows = sides.shape
+    # As one more row of the factor, the sides get their forward substitution for free.
+    factor = np.empty((count + 1, count, rows))
+    factor[count], start = sides, 0
+    for j in range(count):
+        column = factor[j:, j]
+        column[:-1] = systems[start : (start := start + count - j)]
+        column[0] += ridge[j]
+        column -= np.einsum("ikr,kr->ir", factor[j:, :j], factor[j, :j])
+        column *= 1 / np.sqrt(column[0])
+    solution = factor[count]
+    for j in reversed(range(count)):
+        solution[j] -= np.einsum("kr,kr->r", factor[j + 1 : count, j], solution[j + 1 :])
+        solution[j] /= factor[j, j]
     return solution

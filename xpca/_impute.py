@@ -101,6 +101,8 @@ def _checked_count(source: Source, options: Options) -> int:
 
 class _Survey(NamedTuple):
     gaps: int
+    weighted: bool
+    """Whether any row has a weight above zero."""
     weight: np.ndarray
     """For each column, of its observed values."""
     mean: np.ndarray
@@ -115,7 +117,8 @@ def _survey(source: Source, count: int) -> _Survey:
     work = Work(80 * width / rates.bandwidth, result_bytes=16 * width, label="finding gaps")
     survey = source.reduce(_block_survey, _merge_surveys, work)
     empty = np.flatnonzero(survey.weight == 0)
-    if len(empty) and survey.gaps:
+    # Where every column is empty for want of weights, the fit itself says so.
+    if len(empty) and survey.weighted:
         named = [repr(layout.names[j]) if layout.names else str(j) for j in empty[:_NAMED_COLUMNS]]
         others = f" and {len(empty) - len(named)} more" if len(empty) > len(named) else ""
         raise ValueError(
@@ -143,7 +146,7 @@ def _block_survey(block: Block) -> _Survey:
             weight = to_numpy(tile_weights @ xp.astype(observed, xp.float64))
             sums = to_numpy(tile_weights @ xp.where(counted, tile - anchor, 0.0))
             mean = to_numpy(anchor) + sums / np.where(weight > 0, weight, 1)
-            part = _Survey(int(xp.count_nonzero(~observed)), weight, mean)
+            part = _Survey(int(xp.count_nonzero(~observed)), bool(weights.any()), weight, mean)
             total = part if total is None else _merge_surveys(total, part)
     assert total is not None
     return total
@@ -152,7 +155,8 @@ def _block_survey(block: Block) -> _Survey:
 def _merge_surveys(left: _Survey, right: _Survey) -> _Survey:
     weight = left.weight + right.weight
     share = right.weight / np.where(weight > 0, weight, 1)
-    return _Survey(left.gaps + right.gaps, weight, left.mean + share * (right.mean - left.mean))
+    mean = left.mean + share * (right.mean - left.mean)
+    return _Survey(left.gaps + right.gaps, left.weighted or right.weighted, weight, mean)
 
 
 def _moved(model: Model, origin: np.ndarray) -> Model:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from xpca._sources.base import Block, Source, Work
+from xpca._sources.wrapper import SourceWrapper
 from xpca._types import Array, Float
 
 T = TypeVar("T")
@@ -21,38 +22,34 @@ class _After:
         return self.f(self.step(block))
 
 
-class MappedSource(Source):
+class MappedSource(SourceWrapper):
     """Functions see `step` of each block, which is picklable, keeps the shape and has this `cost`.
 
     A step needs whole rows, so there is no transpose.
     """
 
     def __init__(self, source: Source, step: Callable[[Block], Block], cost: Work) -> None:
-        self._source, self._step, self._cost = source, step, cost
-        self.resources = source.resources
+        super().__init__(source)
+        self._step, self._cost = step, cost
         seconds = source.layout.read_seconds + cost.row_seconds
         self.layout = source.layout._replace(read_seconds=seconds)
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
-        return self._source.reduce(_After(self._step, f), merge, both(work, self._cost))
+        return self.source.reduce(_After(self._step, f), merge, both(work, self._cost))
 
     def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
-        self._source.map(_After(self._step, f), sink, both(work, self._cost))
+        self.source.map(_After(self._step, f), sink, both(work, self._cost))
 
     def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
-        return self._source.collect(_After(self._step, f), width, dtype, both(work, self._cost))
-
-    @property
-    def device(self) -> str:
-        return self._source.device
+        return self.source.collect(_After(self._step, f), width, dtype, both(work, self._cost))
 
     @property
     def buffer_bytes(self) -> float:
-        return self._source.buffer_bytes + self._cost.held_bytes
+        return self.source.buffer_bytes + self._cost.held_bytes
 
     def sampled(self, step: int) -> MappedSource | None:
-        sample = self._source.sampled(step)
-        return sample and MappedSource(sample, self._step, self._cost)
+        sample = self.source.sampled(step)
+        return None if sample is None else MappedSource(sample, self._step, self._cost)
 
 
 def both(work: Work, other: Work) -> Work:

@@ -6,7 +6,13 @@ import scipy.sparse
 from scipy import stats
 
 import xpca
-from xpca import _limits
+from xpca import _limits, _new_rows
+
+
+@pytest.fixture(autouse=True)
+def _fewer_refits(monkeypatch):
+    """The tests of few scaled rows average over training sets, or compare equal simulations."""
+    monkeypatch.setattr(_new_rows, "_REFITS", 250)
 
 
 class Population:
@@ -58,6 +64,7 @@ def test_many_rows_give_the_textbook_limits():
         (50, 1 / np.arange(1, 101), 10, False),
         (30, spiked(300), 3, False),
         (30, spiked(300), 3, True),
+        (20, 1 / np.arange(1, 131), 5, True),
     ],
 )
 def test_few_rows_on_average_over_training_sets(n, variances, k, scale):

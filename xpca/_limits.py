@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from numbers import Real
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from scipy import special
 from xpca import _cost
 from xpca._accuracy import allowed_residual, default_tol, negligible_variance
 from xpca._apply import HotellingT2, SquaredErrors
-from xpca._backend import CPU, to_numpy
+from xpca._backend import to_numpy
+from xpca._backend.threads import BLAS_THREADS
 from xpca._fit import fit_complete
 from xpca._gaps import Completion
 from xpca._model import Model
@@ -33,9 +33,8 @@ from xpca._types import EPSILON
 _LARGEST_SPECTRUM = 4000
 _HELD_OUT_SHARE = 0.1
 _FEWEST_TO_HOLD_OUT = 1000
-# With more rows than this, the scales' own error hardly matters. Refits take m²d each.
-_MOST_ROWS_TO_REFIT = 120
-_LARGEST_REFIT = 1e6
+# With more rows than this, the scales' own error is small, and a formula allows for it.
+_MOST_ROWS_TO_REFIT = 80
 # A residual this far above a matrix's rounding is read from it as it is.
 _RESOLVED = 1e3
 _SAME_DATA = 1e-3
@@ -78,13 +77,8 @@ def _from_rows(model: Model, alpha: float, source: Source) -> tuple[float, float
     affordable = min(n_rows, width) <= _LARGEST_SPECTRUM
     turned = source.transposed() if affordable and width > n_rows else None
     side = turned or source
-    tail = 1 - model.ratios.sum()
-    steep = tail < _RESOLVED * EPSILON[model.dtype]
-    form: Form = (
-        "factor"
-        if steep or side.layout.n_columns > max(n_rows, width * bool(turned))
-        else "scatter"
-    )
+    steep = 1 - model.ratios.sum() < _RESOLVED * EPSILON[model.dtype]
+    form: Form = "factor" if steep or (turned is None and width > n_rows) else "scatter"
     needed = least_bytes(_cost.moments_work(side, form, "float64"), side.layout.n_columns)
     budget = source.resources.budget
     if not (affordable and budget.allows(needed)) and n_rows >= _FEWEST_TO_HOLD_OUT:
@@ -121,9 +115,7 @@ def _from_operator(
     # Weights count as so many equal rows as would leave the mean as uncertain.
     freedom = max(columns.freedom / (1 - columns.freedom), count)
     size, width = standardising.max_rank, len(model.mean)
-    refits = model.scale is not None and freedom <= _MOST_ROWS_TO_REFIT
-    refits = refits and size**2 * width <= _LARGEST_REFIT and operator.size == width
-    shares, axes, hidden = _spectrum(operator, count, refits)
+    shares, hidden = _spectrum(operator, count)
     shares = shares[:size]
     shares = shares[shares > negligible_variance(shares[0], "float64")]
     if len(shares) >= columns.counted - 1 and count > columns.counted - 3 and count < width:
@@ -135,9 +127,10 @@ def _from_operator(
         error = _rounding_limit(model) + _ROUNDING_MARGIN * hidden * standardising.trace
         return hotelling_limit(count, freedom, alpha), error
     freedom = max(freedom, len(shares), count + 2)
-    if refits:
-        axes = axes[: len(shares), columns.squares > 0]
-    t2, error = limits_from_spectrum(shares, count, freedom, alpha, axes if refits else None)
+    refits = model.scale is not None and freedom <= _MOST_ROWS_TO_REFIT
+    scaled = int(np.count_nonzero(columns.squares)) if refits else 0
+    with BLAS_THREADS.limited(1):  # The simulation's matrices are too small to share out.
+        t2, error = limits_from_spectrum(shares, count, freedom, alpha, scaled)
     if model.scale is not None and not refits:
         # A column's sample spread is small just where its own noise was, so new errors are larger.
         noise = np.maximum(model.column_variances / model.scale**2 - (model.loadings**2).sum(1), 0)
@@ -147,15 +140,13 @@ def _from_operator(
     )
 
 
-def _spectrum(
-    operator: Matrix | Factor, count: int, with_axes: bool
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Falling eigenvalues, their vectors as rows if asked, and what rounding may hide of them."""
+def _spectrum(operator: Matrix | Factor, count: int) -> tuple[np.ndarray, float]:
+    """Falling eigenvalues, and what rounding may hide of them."""
     backend, hidden = operator.backend, 0.0
     if isinstance(operator, Matrix):
         values = to_numpy(backend.xp.linalg.eigvalsh(operator.matrix))[::-1]
-        if not with_axes and values[count:].sum() > _RESOLVED * operator.rounding:
-            return values, np.empty(0), hidden
+        if values[count:].sum() > _RESOLVED * operator.rounding:
+            return values, hidden
         # Entries round in proportion to their columns' spreads, so rounding is told apart there.
         matrix = to_numpy(operator.matrix)
         spreads = np.sqrt(np.abs(matrix.diagonal()))
@@ -166,10 +157,7 @@ def _spectrum(
         factor = (vectors[:, real] * np.sqrt(values[real])).T * spreads
     else:
         factor = to_numpy(operator.factor)
-    if not with_axes:
-        return np.linalg.svdvals(factor) ** 2, np.empty(0), hidden
-    singular, axes = CPU.right_singular_pairs(factor, 0)
-    return singular**2, axes, hidden
+    return np.linalg.svdvals(factor) ** 2, hidden
 
 
 def _rounding_limit(model: Model) -> float:
@@ -212,7 +200,7 @@ class _BlockPowers:
 
 
 def _add_powers(left: _Powers, right: _Powers) -> _Powers:
-    return _Powers(*map(add, left, right))
+    return _Powers(left.sums + right.sums)
 
 
 def _from_held_out(model: Model, alpha: float, source: Source) -> tuple[float, float]:

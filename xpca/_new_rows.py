@@ -17,6 +17,8 @@ from scipy.optimize import brentq
 
 _DRAWS = 8000
 _REFITS = 2000
+# Rescaling's effect is a mean over the columns, which this many show.
+_MOST_COLUMNS = 256
 _DRAWS_AT_ONCE = 250
 # Simulated values are averaged between these quantiles.
 _BANDS = np.array([0, 0.1, 0.4, 0.7, 0.87, 0.96, 0.99, 0.9985])
@@ -31,24 +33,25 @@ def hotelling_limit(count: int, freedom: float, alpha: float) -> float:
 
 
 def limits_from_spectrum(
-    spectrum: np.ndarray, count: int, freedom: float, alpha: float, axes: np.ndarray | None = None
+    spectrum: np.ndarray, count: int, freedom: float, alpha: float, scaled: int = 0
 ) -> tuple[float, float]:
     """Both limits for the first `count` of these positive, falling variances.
 
-    With all the `axes`, one a row, the limits allow for columns scaled by their sample spread.
+    The limits allow for `scaled` columns having been divided by their sample spread.
     """
     residual = spectrum[count:].sum()
     shares = spectrum / residual
     rng = np.random.default_rng(0)
+    root = _with_random_axes(shares, scaled, rng) if scaled else None
     batches = []
-    for _ in range((_DRAWS if axes is None else _REFITS) // _DRAWS_AT_ONCE):
+    for _ in range((_DRAWS if root is None else _REFITS) // _DRAWS_AT_ONCE):
         rows = _directions(len(shares), freedom, rng)
         squares = rows[:, :-1] ** 2
         twins = np.array([squares[:, :count].sum(axis=1), squares[:, count:] @ shares[count:]])
-        if axes is None:
+        if root is None:
             statistics = _left_out(squares, shares, count, freedom)
         else:
-            statistics = _left_out_and_rescaled(rows, np.sqrt(shares)[:, None] * axes, count)
+            statistics = _left_out_and_rescaled(rows, root, count)
         batches.append([*twins / (1 - twins), *statistics])
     t2_twins, error_twins, t2, errors = np.hstack(batches)
 
@@ -96,16 +99,23 @@ def _left_out(
     return t2, error / residual
 
 
+def _with_random_axes(scatter: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
+    """A root of a scatter with this spectrum. The limits hardly depend on its axes."""
+    columns = max(len(scatter), min(width, _MOST_COLUMNS))
+    axes = np.linalg.qr(rng.standard_normal((columns, len(scatter))))[0].T
+    return np.sqrt(scatter)[:, None] * axes
+
+
 def _left_out_and_rescaled(
     directions: np.ndarray, root: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `_left_out`, where the scales change too. That leaves no shortcut, so each is refitted."""
     root = np.vstack([root, np.zeros(root.shape[1])])
-    results = []
+    spreads, results = np.linalg.norm(root, axis=0), []
     for direction in directions:
         row = direction @ root
         rest = root - np.outer(direction, row)
-        lengths = np.linalg.norm(rest, axis=0)
+        lengths = np.linalg.norm(rest, axis=0) / spreads
         _, singular, axes = np.linalg.svd(rest / lengths, full_matrices=False)
         scores = axes[:count] @ (row / lengths)
         whitened, error = scores / singular[:count], row / lengths - scores @ axes[:count]

@@ -99,6 +99,11 @@ def test_a_given_step_is_the_textbook_step(unit):
     assert_allclose(w, stepped / np.linalg.norm(stepped))
 
 
+def test_small_whole_numbers_give_exact_results():
+    assert ascent.variance([1, 0], [[1, 2], [3, 4]]) == 5
+    assert ascent.direction([3, 4]).tolist() == [0.6, 0.8]
+
+
 def test_tol_sets_the_residual():
     assert 1e-4 < residual(ascent.first_component(steep(), tol=1e-3), steep()) <= 1e-3
 

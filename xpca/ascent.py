@@ -3,18 +3,20 @@
 These functions are for learning and teaching. `xpca.PCA(solver="gradient")` is the fast form.
 """
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import wraps
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from xpca._accuracy import allowed_residual, default_tol
 from xpca._assembly import signed
-from xpca._backend import backend_of, is_sparse, to_numpy
+from xpca._backend import CPU, backend_of, is_sparse, to_numpy
 from xpca._sources.arrays import ArrayReader
 from xpca._types import Array, Float
 
@@ -30,11 +32,28 @@ __all__ = [
 ]
 
 Gradient = Callable[[Array, Array], Array]
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 # The squares of values within this factor of 1 are far from float32's limits.
 _SAFE_RANGE = 2.0**30
 
 
+def _on_its_device(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Makes the device of the data X, or else of the vector w, the current one for the call."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: _P.args, **keywords: _P.kwargs) -> _T:
+        given = signature.bind(*args, **keywords).arguments
+        array = given.get("X", given.get("w"))
+        with (backend_of(array) if hasattr(array, "__dlpack__") else CPU).active():
+            return function(*args, **keywords)
+
+    return call
+
+
+@_on_its_device
 def demean(X: Array) -> Array:
     """A copy of X with each column's mean subtracted."""
     X = _finite_matrix(X)
@@ -47,6 +66,7 @@ def demean(X: Array) -> Array:
     return X
 
 
+@_on_its_device
 def direction(w: Array) -> Array:
     """The unit vector w / ‖w‖."""
     w = _vector(w)
@@ -56,18 +76,22 @@ def direction(w: Array) -> Array:
     return w / length
 
 
+@_on_its_device
 def variance(w: Array, X: Array) -> float:
     """‖Xw‖² / n: for centred X and a unit vector w, the variance along w."""
     w, X = _operands(w, X)
-    return _length(X @ w) ** 2 / X.shape[0]
+    scores, unit = _in_safe_range(X @ w)
+    return float(scores @ scores) / X.shape[0] * unit * unit
 
 
+@_on_its_device
 def gradient(w: Array, X: Array) -> Array:
     """2Xᵀ(Xw) / n, the gradient of `variance` with respect to w."""
     w, X = _operands(w, X)
     return X.mT @ (X @ w * (2 / X.shape[0]))
 
 
+@_on_its_device
 def numerical_gradient(w: Array, X: Array) -> Array:
     """The gradient of `variance` by central differences, to check `gradient` against."""
     w, X = _operands(w, X)
@@ -80,6 +104,7 @@ def numerical_gradient(w: Array, X: Array) -> Array:
     return _vector_for(X, slopes)
 
 
+@_on_its_device
 def deflate(X: Array, w: Array) -> Array:
     """A copy of X in which no row has any part along w."""
     w, X = _operands(w, X)
@@ -87,6 +112,7 @@ def deflate(X: Array, w: Array) -> Array:
     return X - (X @ w)[:, None] * w
 
 
+@_on_its_device
 def first_component(
     X: Array,
     initial_w: Array | None = None,
@@ -107,6 +133,7 @@ def first_component(
     return climber.axes(_finite_matrix(X), 1, initial_w)[0, :]
 
 
+@_on_its_device
 def first_n_components(
     X: Array,
     n: int,
@@ -211,7 +238,7 @@ class _Climber:
             f"Component {index + 1} did not converge in {self.max_iter} steps: its residual is "
             f"{summit.residual / summit.allowed:.3g} times what tol allows. Raise {remedy}.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
@@ -232,7 +259,7 @@ def _untangled(axes: Array, X: Array) -> Array:
 def _in_safe_range(X: Array) -> tuple[Array, float]:
     """X over a power of two that keeps its squares representable, and that divisor."""
     peak = _peak(X)
-    if peak == 0 or 1 / _SAFE_RANGE < peak < _SAFE_RANGE:
+    if not 0 < peak < math.inf or 1 / _SAFE_RANGE < peak < _SAFE_RANGE:
         return X, 1.0
     unit = 2.0 ** math.floor(math.log2(peak))
     return X / unit, unit
@@ -244,10 +271,8 @@ def _peak(values: Array) -> float:
 
 
 def _length(vector: Array) -> float:
-    peak = _peak(vector)
-    if not 0 < peak < math.inf:
-        return peak
-    return peak * float(backend_of(vector).xp.linalg.vector_norm(vector / peak))
+    vector, unit = _in_safe_range(vector)
+    return math.sqrt(vector @ vector) * unit
 
 
 def _float_name(array: Array) -> Float:

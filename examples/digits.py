@@ -1,6 +1,7 @@
 """Handwritten digits: keep 95% of the variance, map it, classify it, and hand it to t-SNE."""
 
-import time
+import timeit
+from functools import partial
 
 import matplotlib.pyplot as plt
 from sklearn.datasets import load_digits
@@ -21,12 +22,11 @@ inputs = {"pixels": (train, test), "scores": (reducer.transform(train), reducer.
 accuracies = {}
 for name, (known, unknown) in inputs.items():
     classifier = KNeighborsClassifier(algorithm="brute").fit(known, train_digits)
-    classifier.predict(unknown)  # The first call pays for starting threads.
-    start = time.perf_counter()
     accuracies[name] = classifier.score(unknown, test_digits)
+    seconds = min(timeit.repeat(partial(classifier.predict, unknown), number=1))
     print(
         f"Nearest neighbours on {known.shape[1]} {name}: {accuracies[name]:.1%} right "
-        f"in {1000 * (time.perf_counter() - start):.1f} ms"
+        f"in {1000 * seconds:.1f} ms"
     )
 
 # t-SNE is slow, so it gets a third of the digits.

@@ -1,11 +1,14 @@
 """The examples run, show what they claim to, and draw the pictures that the docs use."""
 
+import re
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
 from numpy.testing import assert_allclose
+from sklearn.preprocessing import StandardScaler
 
 ROOT = Path(__file__).parents[2]
 
@@ -59,6 +62,12 @@ def test_digits(run):
     assert found["embedding"].shape == (600, 2)
 
 
+def test_circles(run):
+    accuracies = run("circles")["accuracies"]
+    assert accuracies["PCA"] < 0.7
+    assert accuracies["Kernel PCA"] == 1
+
+
 def test_denoising(run):
     found = run("denoising")
     assert found["after"] < 0.75 * found["before"]
@@ -77,3 +86,27 @@ def test_image_compression(run):
 def test_eigenfaces(run):
     pytest.importorskip("skimage")
     assert run("eigenfaces")["recognised"] == 100
+
+
+def test_gpt2_embeddings_on_a_stand_in_table(tmp_path, monkeypatch, capsys):
+    """The real table is a large download, which the benchmarks make."""
+    table = reference.decaying(900, 80, dtype="float32")
+    path = tmp_path / "model.safetensors"
+    pytest.importorskip("safetensors.numpy").save_file({"wte.weight": table}, path)
+    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", lambda *_: path)
+    runpy.run_path(str(ROOT / "examples/gpt2_embeddings.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert float(re.search(r"xpca: .* variance error (\S+),", printed)[1]) < 1e-4
+    assert "Scores (900, 50)" in printed
+
+
+def test_anndata_pca():
+    pytest.importorskip("anndata")
+    example = runpy.run_path(str(ROOT / "examples/anndata_pca.py"))
+    cells = example["simulated_cells"](300, 120)
+    cells.X = example["log_normalised"](cells.X)
+    example["add_pca"](cells, 5)
+    dense = StandardScaler().fit_transform(cells.X.toarray().astype(float))
+    variances = np.linalg.eigvalsh(np.cov(dense.T))[:-6:-1]
+    assert_allclose(cells.uns["pca"]["variance"], variances, rtol=1e-4)
+    assert_allclose(cells.obsm["X_pca"], dense @ cells.varm["PCs"], atol=1e-4)

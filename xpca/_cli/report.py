@@ -89,7 +89,7 @@ def command(
         title = os.path.basename(model_path)
         contents = Contents(title, inputs, label, image_shape, components, top)
         page = render(model, job.source() if job else None, contents)
-        if job:
-            job.say("Wrote", output)
         with whole_file(output, replace=force) as file:
             file.write(page.encode())
+        if job:
+            job.say("Wrote", output)

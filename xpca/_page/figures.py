@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
@@ -16,7 +17,7 @@ from xpca.plot._maps import ScoreMap
 from xpca.plot._subject import feature_names
 
 # The browser sets the text, since it has fonts for every script. The salt makes pages repeatable.
-_STYLE = ["default", {"svg.fonttype": "none", "svg.hashsalt": "xpca"}]
+_STYLE: list[Any] = ["default", {"svg.fonttype": "none", "svg.hashsalt": "xpca"}]
 _INCHES = (6.6, 4.4)
 _ARROWS = 8
 

@@ -14,6 +14,8 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which Matplotlib draws a name as it is, dollar signs included."""
 
 _LONGEST_NAME = 32
+# A legend takes its width from the plot beside it.
+_LONGEST_CLASS = 20
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.8, 4.4)) -> Axes:
@@ -71,11 +73,11 @@ def add_legend(
 ) -> None:
     """A legend beside `ax` where the figure's layout will make room for it, otherwise inside."""
     place: dict[str, Any] = {"loc": "best"}
-    if not inside and ax.figure.get_layout_engine() is not None:  # type: ignore[union-attr]
+    if not inside and ax.figure.get_layout_engine() is not None:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
     # Names are set afterwards, because `legend` drops those with a leading underscore.
     legend = ax.legend(handles, ["."] * len(handles), fontsize="small", **place)
-    for text, name in zip(legend.get_texts(), shortened_apart(names), strict=True):
+    for text, name in zip(legend.get_texts(), shortened_apart(names, _LONGEST_CLASS), strict=True):
         text.set(text=name, **LITERAL)
     if title is not None:
         legend.set_title(shortened(title))

@@ -78,7 +78,10 @@ def label_array(labels: Any) -> pa.ChunkedArray:
     labels = to_numpy(labels) if hasattr(labels, "__dlpack__") else np.asarray(labels, dtype)
     if labels.ndim != 1:
         raise ValueError(f"labels has shape {labels.shape}. {_ONE_EACH}")
-    return pa.table({"labels": pa.array(labels, from_pandas=True)})["labels"]
+    try:
+        return pa.table({"labels": pa.array(labels, from_pandas=True)})["labels"]
+    except pa.ArrowException as error:
+        raise ValueError(f"labels must be all text or all numbers. {error}") from None
 
 
 class Cloud:
@@ -101,6 +104,7 @@ class Cloud:
             _draw_points(ax, self._survey, self._colouring)
         else:
             self._grid.draw(ax, self._survey.n_rows)
+        ax.locator_params(axis="x", nbins=6)
         if self._colouring is not None:
             self._colouring.explain(ax, self._title)
 
@@ -155,9 +159,8 @@ def _draw_points(ax: Axes, survey: _Survey, colouring: Colouring | None) -> None
         channels = np.concatenate([colouring.channels(labels) for labels in survey.labels])
         colours, points = colouring.colours(channels)[order], points[order]
     size = float(np.clip(600 / np.sqrt(len(points)), 2, 36))
-    ax.scatter(
-        *points.T, s=size, color=colours, alpha=0.75, linewidths=0, rasterized=len(points) > 1000
-    )
+    x, y = points.T
+    ax.scatter(x, y, s=size, color=colours, alpha=0.75, linewidths=0, rasterized=len(x) > 1000)
 
 
 class _Grid:

@@ -236,7 +236,7 @@ def _name_at_sides(ax: Axes, tips: np.ndarray, names: Sequence[str]) -> None:
     """Names in a column at either side, tied to their tips: related features' arrows coincide."""
     low, high = ax.get_ylim()
     for side, edge, on_side in (("left", 0.01, tips[:, 0] < 0), ("right", 0.99, tips[:, 0] >= 0)):
-        members = sorted(np.flatnonzero(on_side), key=lambda member: tips[member, 1])
+        members = sorted(np.flatnonzero(on_side).tolist(), key=lambda member: tips[member, 1])
         heights = _spread_apart((tips[members, 1] - low) / (high - low))
         for member, height in zip(members, heights, strict=True):
             ax.annotate(

@@ -96,7 +96,7 @@ def test_one_model_serves_many_threads(X):
 @pytest.mark.parametrize("method", ["fit", "partial_fit", "transform"])
 def test_an_interrupt_leaves_no_thread_and_the_earlier_model(solver, X, method):
     pca = xpca.PCA(4, solver=solver).partial_fit(X[:500])
-    reference.assert_contract(pca, X[:500])
+    before = pca.transform(X[:9])
     once = threading.Lock()
 
     def interrupt():
@@ -111,7 +111,8 @@ def test_an_interrupt_leaves_no_thread_and_the_earlier_model(solver, X, method):
             getattr(pca, method)(endless)
     finally:
         signal.signal(signal.SIGINT, handler)
-    reference.assert_contract(pca, X[:500])
+    assert pca.n_samples_ == 500
+    assert_array_equal(pca.transform(X[:9]), before)
 
 
 def test_an_error_in_a_worker_leaves_no_thread(solver, X):

@@ -169,7 +169,7 @@ def _scores(forms: _Forms, values: Array) -> Array:
         shift, centre = forms.shifted
     else:
         shift, centre = forms.shifted_if_far
-    rows = backend.product_rows(values, forms.dtype, projection.shape[1])
+    rows = backend.product_rows(values, forms.dtype, projection.shape[1], shift is not None)
     tiles = operands(backend, values, shift, forms.dtype, rows)
     scores = backend.stacked([operand.times(projection) for _, operand in tiles])
     scores -= centre

@@ -19,7 +19,7 @@ def parse_size(size: object) -> int:
     if isinstance(size, Integral) and not isinstance(size, bool) and int(size) > 0:
         return int(size)
     match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
-    if match is None or float(match[1]) == 0:
+    if match is None or not 0 < float(match[1]) < 1e100:
         raise ValueError(f"memory must be a number of bytes or text such as '2GB', not {size!r}.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _PREFIXES[match[2] or ""])
 

@@ -1,5 +1,7 @@
 """Whether new data has the columns that a model was fitted on."""
 
+import warnings
+
 from xpca._sources import Layout
 
 _SHOWN = 5
@@ -14,6 +16,15 @@ def require_same_columns(layout: Layout, n_columns: int, names: tuple[object, ..
         raise ValueError(
             f"X has {layout.n_columns} features, but PCA is expecting {n_columns} features as "
             "input. Pass the columns that it was fitted on."
+        )
+
+
+def warn_if_unnamed(layout: Layout, names: tuple[object, ...] | None) -> None:
+    if names is not None and layout.names is None:
+        warnings.warn(
+            "X does not have valid feature names, but the model was fitted with feature names, so "
+            "its columns are taken by position.",
+            stacklevel=4,
         )
 
 

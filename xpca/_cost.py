@@ -15,7 +15,7 @@ _FEWEST_SPARE = 8
 # Householder's QR is partly matrix-vector work, and reaches this share of the product rate.
 _QR_EFFICIENCY = 0.15
 # A sparse product gathers its operands, so it reaches this share of the dense rate.
-_SPARSE_EFFICIENCY = 0.09
+_SPARSE_EFFICIENCY = 0.25
 # Reducing to tridiagonal form is this share of a full decomposition, whatever the count.
 _TRIDIAGONAL_SHARE = 0.4
 # Under this size, float32 LAPACK saves less than checking its result costs.
@@ -41,9 +41,9 @@ def _thin_seconds(source: Source, width: int, products: Products) -> float:
 
 def moments_work(source: Source, form: str, products: Products) -> Work:
     layout, rates = source.layout, source.resources.backend.rates
-    size = layout.n_columns
+    size, dense = layout.n_columns, layout.density is None
     if form == "columns":
-        return Work(3 * _touch_seconds(source), 32 * size, label="Measuring")
+        return Work(3 * _touch_seconds(source), 32 * size, label="Measuring", dense_tiles=dense)
     shift = 2 * size * BYTES[products] / rates.bandwidth
     if form == "scatter":
         return Work(shift + size**2 / rates.flops[products], 8 * size**2, label="Fitting")
@@ -57,8 +57,9 @@ def product_work(source: Source, width: int, products: Products, blocks: int = 0
     size = source.layout.n_columns
     seconds = _touch_seconds(source) + 2 * _thin_seconds(source, width, products)
     held = 8 * size * (2 * min(size, blocks * width) + _TEMPORARY_BLOCKS * width)
-    scores = 0 if source.layout.density is None else width * BYTES[products]
-    return Work(seconds, 8 * size * width, scores, held, "Iterating")
+    dense = source.layout.density is None
+    scores = 0 if dense else width * BYTES[products]
+    return Work(seconds, 8 * size * width, scores, held, "Iterating", dense)
 
 
 def mapping_work(source: Source, width: int, products: Products) -> Work:
@@ -70,10 +71,14 @@ def pass_seconds(source: Source, n_rows: int, work: Work) -> float:
     return n_rows * (work.row_seconds + source.layout.read_seconds)
 
 
+def padded_width(width: int) -> int:
+    """Kernels take columns sixteen at a time, and fewer cost them as much or more."""
+    return -(-width // 16) * 16
+
+
 def block_width(count: int, size: int) -> int:
     wanted = count + max(_FEWEST_SPARE, int(_SPARE_SHARE * count))
-    # BLAS's kernels take columns eight at a time.
-    return min(size, -(-wanted // 8) * 8)
+    return min(size, padded_width(wanted))
 
 
 def step_seconds(backend: Backend, size: int, width: int) -> float:

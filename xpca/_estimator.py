@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ from sklearn.utils import Tags
 from xpca import _apply, _gaussian
 from xpca._arguments import seed_of, solver_of
 from xpca._backend import CPU
-from xpca._columns import require_same_columns
+from xpca._columns import require_same_columns, warn_if_unnamed
 from xpca._fit import fit
 from xpca._fitted import Fitted, State, warn_if_short
 from xpca._incremental import Accumulated
@@ -244,12 +243,7 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         model = self._model
         names = None if NUMBERED_COLUMNS in model.extras else model.names
         source = self._open(X, weights, names)
-        if names is not None and source.layout.names is None:
-            warnings.warn(
-                "X does not have valid feature names, but PCA was fitted with feature names, so "
-                "its columns are taken by position.",
-                stacklevel=3,
-            )
+        warn_if_unnamed(source.layout, names)
         return source
 
 

@@ -48,7 +48,7 @@ def exported(values: np.ndarray, home: Backend, dtype: Float, own: bool = False)
     """`values` in the input's library. Writable only if they are the caller's `own`."""
     # float32 data can have variances that float32 can't hold.
     if dtype == "float32" and values.dtype != dtype and home.exact is home:
-        largest, limits = np.abs(values).max(), np.finfo(np.float32)
+        largest, limits = np.abs(values).max(initial=0), np.finfo(np.float32)
         dtype = "float32" if largest == 0 or limits.tiny < largest < limits.max else "float64"
     if home is not CPU:
         with home.active():

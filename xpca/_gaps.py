@@ -10,9 +10,9 @@ import numpy as np
 
 from xpca._backend import Backend, backend_of, is_sparse
 from xpca._model import Model
-from xpca._operators.kernel import spans
 from xpca._sources import Block, Source, Work
 from xpca._sources.mapped import MappedSource, both
+from xpca._tiles import spans
 from xpca._types import Array, Float
 
 # Without noise, a row with fewer values than components has no single completion.

@@ -9,9 +9,9 @@ import numpy as np
 from xpca._backend import Backend
 from xpca._kernels import Kernel, Linear
 from xpca._model import Report
-from xpca._operators.kernel import narrowed, prepared_bytes, scratch_bytes, spans, tile_side
+from xpca._operators.kernel import narrowed, prepared_bytes, scratch_bytes, tile_side
 from xpca._sources import Block, Source, Work
-from xpca._tiles import Sum, require_finite
+from xpca._tiles import Sum, require_finite, spans
 from xpca._types import Array, Float
 
 # A float32 sum over more tiles' widths than this would lose digits.

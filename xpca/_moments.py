@@ -185,7 +185,7 @@ class BlockMoments:
             for span, tile in backend.tiles(values, shift, dtype, rows):
                 column = ones[: tile.shape[0]] if roots is None else roots[span]
                 tile = tile if roots is None else backend.scale_rows(tile, column)
-                sums.add(column @ tile)
+                sums.add(backend.weighted_sums(tile, column))
                 # Factoring a leading column of ones out centres the others.
                 centred = self.form == "factor"
                 yield backend.xp.concat([column[:, None], tile], axis=1) if centred else tile

@@ -88,10 +88,10 @@ class Planner:
         """The route to start on. Raises BudgetError if none fits."""
         solver, products = self.options.solver, self._products()
         whole_spectrum = self.options.n_components in COUNT_RULES
+        if solver == "auto" and self.width <= STATE_COLUMNS and (small := self._small(products)):
+            return self._with_rough_stage(small)
         if solver != "auto":
             route = self._route(solver, products, f"solver={solver!r} was asked for")
-        elif self.width <= STATE_COLUMNS and (small := self._small(products)):
-            route = small
         elif whole_spectrum or not self.known:
             why = "the count needs the whole spectrum" if whole_spectrum else "one pass suffices"
             route = self._direct(products, why)
@@ -242,7 +242,11 @@ class Planner:
         needed = least_bytes(self._work(route, count), source.layout.n_columns)
         # The axes are lifted, made orthonormal and signed.
         axes = 3 * self.width * count * (4 if route.products == "float32" else 8)
-        return max(needed, axes) + source.buffer_bytes
+        needed = max(needed, axes) + source.buffer_bytes
+        if not route.gram:
+            return needed
+        measuring = least_bytes(_cost.moments_work(self.source, "columns", "float64"), self.width)
+        return max(needed, measuring + self.source.buffer_bytes)
 
     def _fits(self, route: Route) -> bool:
         return self.source.resources.budget.allows(self._bytes(route))

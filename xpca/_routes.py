@@ -11,7 +11,7 @@ from xpca._moments import Moments
 from xpca._operators.base import Operator
 from xpca._operators.gram import Gram
 from xpca._operators.held import Factor, Matrix
-from xpca._operators.sides import Covariance, Side, held_covariance
+from xpca._operators.sides import Side, held_covariance
 from xpca._orthonormal import random_columns
 from xpca._plan import BLOCKS, Route
 from xpca._solvers.eigh import eigh
@@ -75,17 +75,17 @@ def solve_side(side: Side, route: Route, goal: Goal, start: Array | None) -> Sol
 
 def _sample_start(side: Side, route: Route, goal: Goal) -> Array | None:
     """Axes of rows from all over the data, where they save more than they cost."""
-    if not isinstance(side, Covariance) or not isinstance(goal.extent, int):
+    if not isinstance(goal.extent, int):
         return None
-    size, rows = side.source.layout.n_columns, side.standardising.columns.n_rows // _SAMPLE_STEP
+    size, rows = side.source.layout.n_columns, side.terms // _SAMPLE_STEP
     width, blocks = _cost.block_width(goal.extent, size), BLOCKS[route.solver]
     whole_pass = side.streamed(route.products, blocks).seconds(width)
     algebra = _SAMPLE_STEPS * _cost.step_seconds(side.backend, size, width)
     worthwhile = rows >= _SAMPLE_ROWS_PER_COLUMN * width and algebra < whole_pass and width < size
-    sample = side.source.sampled(_SAMPLE_STEP) if worthwhile else None
+    sample = side.sampled(_SAMPLE_STEP) if worthwhile else None
     if sample is None:
         return None
-    operator = Covariance(sample, side.standardising).streamed(route.products, blocks)
+    operator = sample.streamed(route.products, blocks)
     loose = goal._replace(tol=_SAMPLE_TOL, max_iter=_SAMPLE_STEPS)
     axes = iterate(METHODS[route.solver], operator, loose).vectors
     rng = np.random.default_rng([goal.seed, 1])

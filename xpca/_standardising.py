@@ -90,5 +90,5 @@ class Standardising(NamedTuple):
 def too_few_rows(count: int) -> str:
     return (
         f"PCA needs at least two rows (with a weight above zero) to measure variance, and got "
-        f"{count} sample. If this is one feature, reshape it with X.reshape(-1, 1)."
+        f"{count} sample. If the row is one feature, make it a column, as X.reshape(-1, 1) does."
     )

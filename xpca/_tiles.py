@@ -36,6 +36,10 @@ class _Dense(NamedTuple):
         return self.backend.transposed_times(self.tile, other, self.products)
 
 
+def spans(size: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
 def operands(
     backend: Backend, values: Array, shift: Array | None, products: Products, rows: int
 ) -> Iterator[tuple[slice, Operand]]:
@@ -126,7 +130,9 @@ def triangular_factor(backend: Backend, tiles: Iterable[Array]) -> Array:
     return factor
 
 
-def require_finite(block: Block, names: tuple[object, ...] | None = None) -> tuple[()]:
+def require_finite(
+    block: Block, names: tuple[object, ...] | None = None, can_impute: bool = True
+) -> tuple[()]:
     """Raise an error that names the block's first NaN or infinity, if it has one."""
     backend = backend_of(block.values).exact
     rows = backend.tile_rows(block.values, "float64")
@@ -139,9 +145,7 @@ def require_finite(block: Block, names: tuple[object, ...] | None = None) -> tup
         where += f" ({names[column]!r})" if names and isinstance(names[column], str) else ""
         where += f" of {block.place}" if block.place else ""
         if np.isnan(tile[row, column]):
-            raise ValueError(
-                f"The data contains NaN, first at {where}. Drop or fill the gaps, or fit with "
-                "missing='impute'."
-            )
+            remedy = "Drop or fill the gaps" + can_impute * ", or fit with missing='impute'"
+            raise ValueError(f"The data contains NaN, first at {where}. {remedy}.")
         raise ValueError(f"The data contains infinity, first at {where}. Drop or clip it.")
     return ()

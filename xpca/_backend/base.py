@@ -12,7 +12,7 @@ import numpy as np
 
 from xpca._backend.memory import free_host_bytes
 from xpca._backend.sparse import is_sparse
-from xpca._types import BYTES, STORED_AS, Array, Float, Products
+from xpca._types import BYTES, Array, Float, Products
 
 # Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
 _SLAB_ROWS = 4096
@@ -111,13 +111,17 @@ class Backend:
     def stacked(self, parts: list[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self.xp.concat(parts)
 
+    def over_runs(self, f: Callable[[slice], Array], size: int, width: int) -> list[Array]:
+        """`f` of runs of rows that together cover `size` rows of `width` float64 columns."""
+        return [f(slice(0, size))]
+
     def ones(self, size: int, dtype: Float) -> Array:
         return self.xp.ones(size, dtype=getattr(self.xp, dtype), device=self.device)
 
     def tile_rows(self, values: Array, products: Products, fewest: int = 1) -> int:
         return max(fewest, self.tile_bytes // (values.shape[1] * BYTES[products]))
 
-    def product_rows(self, values: Array, products: Products, width: int) -> int:
+    def product_rows(self, values: Array, products: Products, width: int, shifted: bool) -> int:
         """Rows in a tile that is multiplied by `width` columns."""
         return self.tile_rows(values, products, width)
 
@@ -146,6 +150,11 @@ class Backend:
         # A product, because reductions along the first axis are slow on CPUs and GPUs alike.
         return self.xp.ones(matrix.shape[0], dtype=matrix.dtype, device=self.device) @ matrix
 
+    def weighted_sums(self, tile: Array, weights: Array) -> Array:
+        """`weights @ tile`."""
+        products: Products = "float32" if tile.dtype == self.xp.float32 else "float64"
+        return self.transposed_times(tile, weights[:, None], products)[:, 0]
+
     def column_squares(self, matrix: Array) -> Array:
         return self.column_sums(matrix * matrix)
 
@@ -162,7 +171,7 @@ class Backend:
     def transposed_times(self, tile: Array, other: Array, products: Products) -> Array:
         """`tile.T @ other`."""
         slabs = tile.shape[0] // _SLAB_ROWS
-        if slabs < 2 or STORED_AS[products] == "float64":
+        if slabs < 2:
             return self.matmul(tile.mT, other, products)
         whole = slabs * _SLAB_ROWS
         left, right = (
@@ -172,6 +181,10 @@ class Backend:
         if whole < tile.shape[0]:
             total = total + self.matmul(tile[whole:, :].mT, other[whole:, :], products)
         return total
+
+    def symmetric_times(self, matrix: Array, vectors: Array) -> Array:
+        """`matrix @ vectors` in float64, with the operands in BLAS's faster order."""
+        return (vectors.mT @ matrix).mT
 
     def add_scatter(
         self, total: Array | None, tile: Array, products: Products, sign: float = 1.0

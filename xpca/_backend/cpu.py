@@ -3,21 +3,32 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
-from xpca._backend import lapack
+from xpca._backend import lapack, shifting, unpacked
 from xpca._backend.base import Backend, Rates, to_numpy
-from xpca._backend.threads import BLAS_THREADS
+from xpca._backend.memory import aligned
+from xpca._backend.threads import BLAS_THREADS, run_in_order
 from xpca._types import Array, Float, Products
 
-CACHE_LINE = 64
 _MIRROR_PANEL = 96
 _FEWEST_FOLDED = 16
+# Below this size, three calls of LAPACK cost more than finding the unwanted vectors too.
+_STAGED_FROM = 32
+_FEWEST_FOR_STRIPS = 256
+# Aligning a smaller array costs more than it saves.
+_ALIGNED_FROM = 2048
+_SHORTEST_RUN = 1024
+# Rows in a tile of a column-ordered array, so that each column is read in long runs.
+_COLUMN_RUN = 8192
 # Waking BLAS's threads leaves them spinning for about this long, on the cores a pass needs.
 _SPIN_SECONDS = 0.05
+# BLAS itself keeps work this small on one thread.
+_UNTHREADED_SECONDS = 5e-5
 
 
 @cache
@@ -35,7 +46,8 @@ def _rates(cores: int) -> Rates:
 
 class Cpu(Backend):
     is_host = True
-    tile_bytes = 512 << 10  # Half of a core's L2 cache.
+    # A core's share of the last-level cache. On smaller tiles, threads queue for the GIL.
+    tile_bytes = 2 << 20
 
     def __reduce__(self) -> str:
         return "CPU"
@@ -49,7 +61,8 @@ class Cpu(Backend):
         return _rates(self.threads)
 
     def between_passes(self, seconds: float) -> AbstractContextManager[Any]:
-        return BLAS_THREADS.limited(1) if seconds < _SPIN_SECONDS else nullcontext()
+        brief = _UNTHREADED_SECONDS < seconds < _SPIN_SECONDS
+        return BLAS_THREADS.limited(1) if brief else nullcontext()
 
     def owns(self, array: Array) -> bool:
         return isinstance(array, np.ndarray)
@@ -58,34 +71,40 @@ class Cpu(Backend):
         return np.asarray(array if isinstance(array, np.ndarray) else to_numpy(array), dtype)
 
     def contiguous(self, array: Array, dtype: Float) -> Array:
-        return np.ascontiguousarray(to_numpy(array), dtype)
+        array = to_numpy(array)
+        if array.size < _ALIGNED_FROM:
+            return np.ascontiguousarray(array, dtype)
+        copy = aligned(array.shape, dtype)
+        copy[...] = array
+        return copy
 
-    def product_rows(self, values: Array, products: Products, width: int) -> int:
-        return self.tile_rows(values, products, max(256, 2 * width))
+    def over_runs(self, f: Callable[[slice], Array], size: int, width: int) -> list[Array]:
+        rows = max(_SHORTEST_RUN, self.tile_bytes // (16 * width))
+        if size < 2 * rows:
+            return [f(slice(0, size))]
+        # An even count of runs, whatever the threads, so that the sums come out the same.
+        rows = math.ceil(size / (2 * (size // (2 * rows))))
+        tasks = [partial(f, slice(start, start + rows)) for start in range(0, size, rows)]
+        return list(run_in_order(tasks, self.threads))
+
+    def product_rows(self, values: Array, products: Products, width: int, shifted: bool) -> int:
+        if shifting.is_column_ordered(values):
+            copied = shifted or values.dtype != products
+            return self.tile_rows(values, products, _COLUMN_RUN // 16 if copied else _COLUMN_RUN)
+        fewest = unpacked.STRIDED_DEPTH if _is_thin(width, products) else max(256, 2 * width)
+        return max(fewest, self.tile_rows(values, products) // 2)
 
     def tiles(
         self, values: Array, shift: Array | None, dtype: Float, rows: int
     ) -> Iterator[tuple[slice, Array]]:
-        if shift is None or not isinstance(values, np.ndarray) or len(values) <= rows:
-            yield from super().tiles(values, shift, dtype, rows)
-            return
-        count, width = values.shape
-        order = "F" if abs(values.strides[0]) < abs(values.strides[1]) else "C"
-        buffer = aligned(rows * width, dtype)
-        # NumPy's loops are slow over short rows, so the shift is repeated to a tile's size.
-        repeated = np.tile(shift, (rows, 1)) if shift.ndim == 1 and width < 32 else None
-        for start in range(0, count, rows):
-            span = slice(start, min(start + rows, count))
-            size = span.stop - start
-            tile = buffer[: size * width].reshape((size, width), order=order)  # type: ignore[call-overload]
-            if repeated is not None and order == "C":
-                np.subtract(values[span], repeated[:size], out=tile)
-            else:
-                np.subtract(values[span], shift if shift.ndim == 1 else shift[span], out=tile)
-            yield span, tile
+        cut = shifting.tiles if isinstance(values, np.ndarray) else super().tiles
+        return cut(values, shift, dtype, rows)
 
     def scale_rows(self, tile: Array, factors: Array) -> Array:
         return np.multiply(tile, factors[:, None], out=tile)
+
+    def weighted_sums(self, tile: Array, weights: Array) -> Array:
+        return weights @ tile
 
     def column_squares(self, matrix: Array) -> Array:
         # Folding rows side by side shortens each sum, and lengthens NumPy's inner loop.
@@ -97,8 +116,19 @@ class Cpu(Backend):
         squares = np.einsum("ij,ij->j", folded, folded).reshape(fold, width).sum(axis=0)
         return squares + np.einsum("ij,ij->j", rest, rest)
 
+    def times(self, tile: Array, thin: Array, products: Products) -> Array:
+        if _is_thin(thin.shape[1], products):
+            return unpacked.product(tile, thin)
+        return self.matmul(tile, thin, products)
+
     def transposed_times(self, tile: Array, other: Array, products: Products) -> Array:
-        return self.matmul(tile.T, other, products)
+        return self.times(tile.T, other, products)
+
+    def symmetric_times(self, matrix: Array, vectors: Array) -> Array:
+        if vectors.shape[1] <= unpacked.WIDEST_THIN:
+            return super().symmetric_times(matrix, vectors)
+        # These are LAPACK's vectors. Its threads still spin, and would hold up those of NumPy.
+        return scipy.linalg.blas.dgemm(1.0, matrix.T, vectors)
 
     def add_scatter(
         self, total: Array | None, tile: Array, products: Products, sign: float = 1.0
@@ -107,7 +137,12 @@ class Cpu(Backend):
             return super().add_scatter(total, tile, products, sign)
         if total is None:
             total = np.zeros((tile.shape[1], tile.shape[1]), tile.dtype)
-        lapack.add_scatter(total, tile, sign)
+        rows, size = tile.shape
+        narrow = size <= unpacked.WIDEST_SCATTER and rows >= _FEWEST_FOR_STRIPS and sign > 0
+        if narrow and tile.flags.c_contiguous and unpacked.is_available():
+            unpacked.add_scatter(total, tile)
+        else:
+            lapack.add_scatter(total, tile, sign)
         return total
 
     def mirrored(self, lower: Array) -> Array:
@@ -125,17 +160,17 @@ class Cpu(Backend):
     def leading_eigh(
         self, matrix: Array, count: int | Callable[[np.ndarray], int]
     ) -> tuple[np.ndarray, Array]:
-        return lapack.leading_eigh(matrix, count) or super().leading_eigh(matrix, count)
+        solve = lapack.leading_eigh if len(matrix) >= _STAGED_FROM else super().leading_eigh
+        return solve(matrix, count)
+
+
+def _is_thin(width: int, products: Products) -> bool:
+    return 0 < width <= unpacked.WIDEST_THIN and products != "bfloat16" and unpacked.is_available()
 
 
 @cache
 def _above_diagonal(size: int) -> np.ndarray:
     return ~np.tri(size, dtype=bool)
-
-
-def aligned(size: int, dtype: Float) -> np.ndarray:
-    raw = np.empty(size * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][: len(raw) - CACHE_LINE].view(dtype)
 
 
 CPU = Cpu(np, "cpu")

@@ -9,10 +9,11 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import cython_blas
 
-# Inverse iteration finds a few vectors fastest. Past this share, divide and conquer wins.
+from xpca._types import Array
+
+# MRRR finds a few vectors fastest. Past this share, divide and conquer wins.
 _FEW_PAIRS = 1 / 6
-# Below this size, three calls cost more than transforming the unwanted vectors too.
-_STAGED_FROM = 200
+_BY_INDEX = 2
 _PANEL = 32
 
 
@@ -59,31 +60,34 @@ def triangular_factor(matrix: np.ndarray) -> np.ndarray:
 
 def leading_eigh(
     matrix: np.ndarray, count: int | Callable[[np.ndarray], int]
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """As `Backend.leading_eigh`, or None where a full decomposition is as fast."""
-    size = len(matrix)
-    if not callable(count) and count <= _FEW_PAIRS * size:
-        syevr = scipy.linalg.get_lapack_funcs("syevr", [matrix])
-        values, vectors, found, _, failed = syevr(
-            matrix.T, range="I", il=size - count + 1, iu=size, lower=1, lwork=(_PANEL + 26) * size
-        )
-        # Bisection can lose pairs inside a tie.
-        if not failed and found == count:
-            return values[:count][::-1].astype(np.float64), vectors[:, count - 1 :: -1]
-    return _staged_eigh(matrix, count) if size >= _STAGED_FROM else None
-
-
-def _staged_eigh(
-    matrix: np.ndarray, count: int | Callable[[np.ndarray], int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Solve the tridiagonal form whole, and transform only the wanted vectors back."""
+    """As `Backend.leading_eigh`. Of the tridiagonal form's vectors, the wanted are turned back."""
     size = len(matrix)
     sytrd, ormqr = scipy.linalg.get_lapack_funcs(("sytrd", "ormqr"), [matrix])
     reflectors, diagonal, beside, scalars, _ = sytrd(matrix.T, lower=1, lwork=_PANEL * size)
-    values, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside, lapack_driver="stevd")
-    spectrum = values[::-1].astype(np.float64)
+    # Most of a float32 solver's error would come from this step, which is the cheapest.
+    few = None if callable(count) or count > _FEW_PAIRS * size else count
+    values, vectors = _tridiagonal_pairs(np.float64(diagonal), np.float64(beside), few)
+    spectrum = values[::-1]
     kept = count(spectrum) if callable(count) else count
-    vectors = vectors[:, ::-1][:, :kept]
+    vectors = np.asarray(vectors[:, ::-1][:, :kept], matrix.dtype, order="F")
     workspace = 2 * _PANEL * (kept + 4 * _PANEL)
     vectors[1:] = ormqr("L", "N", reflectors[1:, :-1], scalars, vectors[1:], workspace)[0]
-    return spectrum, np.asfortranarray(vectors)
+    return spectrum, vectors
+
+
+def _tridiagonal_pairs(
+    diagonal: Array, beside: Array, count: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """All rising pairs, or at least the last `count`."""
+    size, lapack = len(diagonal), scipy.linalg.lapack
+    if count is not None:
+        span = (_BY_INDEX, 0, 0, size - count + 1, size)
+        found, values, vectors, failed = lapack.dstemr(diagonal, np.append(beside, 0), *span)
+        # It can fail, or lose pairs, inside a tie.
+        if not failed and found == count:
+            return values[:count], vectors[:, :count]
+    values, vectors, failed = lapack.dstevd(diagonal, beside)
+    if failed:
+        raise np.linalg.LinAlgError("The eigenvalues did not converge.")
+    return values, vectors

@@ -1,9 +1,13 @@
-"""How much host memory this process can still take."""
+"""Host memory: how much this process can still take, and arrays that start on a cache line."""
 
+import math
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
+CACHE_LINE = 64
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -20,3 +24,9 @@ def free_host_bytes() -> int:
         if cap != psutil.RLIM_INFINITY:
             room.append(cap - used.vms)
     return max(0, min(room))
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array in which no vector load straddles two cache lines needlessly."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)

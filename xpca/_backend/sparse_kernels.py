@@ -15,8 +15,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from xpca._backend.cpu import CACHE_LINE as CACHE_LINE
-from xpca._backend.cpu import aligned
+from xpca._backend.memory import CACHE_LINE, aligned
 from xpca._types import Array
 
 # The vector registers of AVX2 and NEON hold this much of a dense row, with some to spare.
@@ -56,21 +55,25 @@ def _panel_product(matrix: Array, panel: np.ndarray) -> np.ndarray:
     # Rows are padded so that none straddles more cache lines than it must.
     used, line = panel.shape[1], CACHE_LINE // panel.itemsize
     width = min(1 << (used - 1).bit_length(), -(-used // line) * line)
-    source, result = (_zeros((size, width), panel.dtype) for size in matrix.shape[::-1])
-    source[:, :used] = panel
+    source, shape = panel, (matrix.shape[0], width)
+    if used < width or not panel.flags.c_contiguous or panel.ctypes.data % CACHE_LINE:
+        source = _zeros((len(panel), width), panel.dtype)
+        source[:, :used] = panel
     parts = [np.ascontiguousarray(part) for part in (matrix.indptr, matrix.indices, matrix.data)]
     types = _Types(parts[0].dtype, parts[1].dtype, parts[2].dtype, panel.dtype, width)
     if matrix.format == "csr":
+        result = aligned(shape, panel.dtype)
         _call(_gather, types, *parts, source, result)
     else:
-        recent, counts = _zeros(result.shape, panel.dtype), np.zeros(len(result), np.uint8)
+        result, recent = _zeros(shape, panel.dtype), _zeros(shape, panel.dtype)
+        counts = np.zeros(len(result), np.uint8)
         _call(_scatter, types, *parts, source, result, recent, counts)
         result += recent
     return result[:, :used]
 
 
 def _zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    array = aligned(shape[0] * shape[1], dtype).reshape(shape)
+    array = aligned(shape, dtype)
     array.fill(0)
     return array
 
@@ -183,7 +186,7 @@ class _Code(ir.IRBuilder):
     def _as_dense(self, value: ir.Value) -> ir.Value:
         data, dense = self.types.data, self.types.dense
         resize = self.fpext if data.itemsize < dense.itemsize else self.fptrunc
-        convert = {"f": resize, "i": self.sitofp}.get(data.kind, self.uitofp)
+        convert = resize if data.kind == "f" else self.sitofp if data.kind == "i" else self.uitofp
         return convert(value, self.vector.element)
 
     def _prefetch(self, array: ir.Value, index: ir.Value) -> None:

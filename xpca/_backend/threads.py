@@ -63,9 +63,9 @@ class _BlasThreads:
 
     @staticmethod
     def _current() -> int:
-        counts = [library.num_threads for library in blas_libraries().lib_controllers]
-        # A BLAS that can't be limited, such as Accelerate, is left to spread the work itself.
-        return min(counts, default=1)
+        libraries = blas_libraries().lib_controllers
+        # Limits apply to all alike. A BLAS that has none, such as Accelerate, spreads work itself.
+        return libraries[0].get_num_threads() if libraries else 1
 
     @contextmanager
     def limited(self, threads: int) -> Iterator[None]:
@@ -103,7 +103,11 @@ def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T,
             with cores, BLAS_THREADS.limited(threads):
                 return task()
 
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="xpca")
+        # The pool loses track of a thread if an interrupt comes while it starts.
+        started: list[threading.Thread] = []
+        pool = ThreadPoolExecutor(
+            workers, "xpca", initializer=lambda: started.append(threading.current_thread())
+        )
         pending: deque[Future[T]] = deque()
         try:
             for task in tasks:
@@ -114,3 +118,5 @@ def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T,
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+            for thread in started:
+                thread.join()

@@ -81,7 +81,9 @@ class _BlockLift:
         backend = backend_of(block.values).holding(self.products)
         with backend.active():
             thin, shift = backend.asarray(self.thin), shift_for(block, backend, self.shift)
-            rows = backend.product_rows(block.values, self.products, thin.shape[1])
+            rows = backend.product_rows(
+                block.values, self.products, thin.shape[1], shift is not None
+            )
             tiles = operands(backend, block.values, shift, self.products, rows)
             lifted = backend.stacked([operand.times(thin) for _, operand in tiles])
             factors = backend.asarray(rows_of(block, self.factors), STORED_AS[self.products])

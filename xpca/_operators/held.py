@@ -31,7 +31,7 @@ class Matrix(Operator):
         self.terms = terms
 
     def multiply(self, vectors: Array) -> Array:
-        return (vectors.mT @ self.matrix).mT
+        return self.backend.symmetric_times(self.matrix, vectors)
 
     def seconds(self, width: int) -> float:
         rates = self.backend.rates

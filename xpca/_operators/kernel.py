@@ -14,7 +14,7 @@ from xpca._kernels import Kernel, Prepared
 from xpca._operators.base import Operator
 from xpca._sources import Resources
 from xpca._sources.progress import progress_bar
-from xpca._tiles import Sum
+from xpca._tiles import Sum, spans
 from xpca._types import BYTES, EPSILON, Array
 
 # The rows are held, widened, centred and prepared in two forms.
@@ -29,10 +29,6 @@ _KEPT_UNASKED = 2e9
 # Error of a product in units of ε, calibrated against float64 and exact arithmetic.
 _ROUNDING = 2
 _SAMPLE_ROWS = 32
-
-
-def spans(size: int, step: int) -> Iterator[slice]:
-    return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
 def prepared_bytes(n_rows: int, n_columns: int) -> int:

@@ -19,6 +19,7 @@ from xpca._types import EPSILON, STORED_AS, Array, Products
 # through a whole block in order, where BLAS adds short runs.
 _DENSE_ROUNDING = 4
 _SPARSE_ROUNDING = 48
+_FEWEST_PADDED = 8
 
 
 class Product(NamedTuple):
@@ -63,7 +64,9 @@ class BlockProduct:
             centre = None if self.centre is None else backend.asarray(self.centre)
             weights = None if weights is None else backend.asarray(weights, dtype)
             shift = shift_for(block, backend, self.shift)
-            rows = backend.product_rows(block.values, self.products, thin.shape[1])
+            rows = backend.product_rows(
+                block.values, self.products, thin.shape[1], shift is not None
+            )
             product, sums = Sum(backend, 4 * rows), Sum(backend, 4 * rows)
             for span, operand in operands(backend, block.values, shift, self.products, rows):
                 scores = operand.times(thin)
@@ -107,7 +110,11 @@ class Streamed(Operator):
         self._scale_rounding = rounding
 
     def multiply(self, vectors: Array) -> Array:
-        return self._multiply(vectors)
+        xp, (size, width) = self.backend.xp, vectors.shape
+        if spare := _cost.padded_width(width) - width if width > _FEWEST_PADDED else 0:
+            zeros = xp.zeros((size, spare), dtype=vectors.dtype, device=self.backend.device)
+            vectors = xp.concat([vectors, zeros], axis=1)
+        return self._multiply(vectors)[:, :width]
 
     def seconds(self, width: int) -> float:
         return self._terms * _cost.product_work(self.source, width, self.products).row_seconds

@@ -5,8 +5,9 @@ They have the same eigenvalues, so a fit takes the smaller.
 
 import math
 from abc import ABC, abstractmethod
+from copy import copy
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -58,15 +59,24 @@ class Side(ABC):
     @abstractmethod
     def _multiply(self, passes: Passes, vectors: Array) -> Array: ...
 
+    def sampled(self, step: int) -> Self | None:
+        """About this matrix over `step`, from that share of its terms."""
+        sample = copy(self)
+        sample.source = self.source.sampled(step) or self.source
+        return None if sample.source is self.source else sample
+
+    @property
+    def terms(self) -> int:
+        """The rows that the matrix is summed over."""
+        return self.source.layout.n_rows or self.standardising.columns.n_rows
+
     def streamed(self, products: Products, blocks: int) -> Streamed:
         """The matrix as a product, for a solver that holds a basis of `blocks` blocks."""
-        standardising, layout = self.standardising, self.source.layout
-        shift = self._shift(products)
+        standardising, shift = self.standardising, self._shift(products)
         offset = float(np.linalg.norm(standardising.remainder(shift) * standardising.factors))
         scaling = 0.0 if standardising.scale is None else standardising.columns.rounding
-        terms = layout.n_rows or standardising.columns.n_rows
         multiply = partial(self._multiply, Passes(products, shift, blocks))
-        return Streamed(self.source, products, multiply, terms, offset, scaling)
+        return Streamed(self.source, products, multiply, self.terms, offset, scaling)
 
     def _shift(self, products: Products, everywhere: bool = False) -> np.ndarray | None:
         layout = self.source.layout

@@ -9,7 +9,7 @@ from xpca._operators.base import Operator
 from xpca._operators.held import Matrix
 from xpca._solvers.iteration import Abandoned, iterate
 from xpca._solvers.krylov import krylov
-from xpca._types import Array
+from xpca._types import Array, Float
 
 # Iterating on a held matrix is cheap, so it goes well past what is asked.
 _TIGHTER = 0.1
@@ -22,7 +22,7 @@ def eigh(operator: Matrix, goal: Goal) -> Pairs:
     count = goal.extent if isinstance(goal.extent, int) else size
     direct = _cost.eigh_seconds(backend, size, count, narrow)
     pairs = None
-    if _cost.matrix_iteration_seconds(backend, size, count) < direct:
+    if count < size / 4 and _cost.matrix_iteration_seconds(backend, size, count) < direct:
         tighter = goal._replace(tol=_TIGHTER * goal.tol, max_iter=Goal._field_defaults["max_iter"])
         try:
             pairs = iterate(krylov, operator, tighter, patience=direct)
@@ -30,14 +30,9 @@ def eigh(operator: Matrix, goal: Goal) -> Pairs:
             pairs = None
     with backend.between_passes(direct):
         if pairs is None and narrow:
-            pairs = _narrow_pairs(operator, goal)
-        if (
-            pairs is None
-            or (pairs.residuals > goal.aim(pairs.values, operator.floor(pairs.values))).any()
-        ):
-            values, vectors = _leading(operator.matrix, operator, goal)
-            residuals = residual_norms(operator, values, vectors)
-            pairs = Pairs(values, vectors, residuals, residuals, ())
+            pairs = _direct(operator, goal, "float32")
+        if pairs is None or not _suffices(pairs, operator, goal):
+            pairs = _direct(operator, goal, "float64")
     return pairs._replace(history=(float(pairs.values.sum()),))
 
 
@@ -47,18 +42,17 @@ def residual_norms(operator: Operator, values: np.ndarray, vectors: Array) -> np
     return np.sqrt(to_numpy(backend.column_squares(residuals)))
 
 
-def _leading(matrix: Array, operator: Matrix, goal: Goal) -> tuple[np.ndarray, Array]:
+def _suffices(pairs: Pairs, operator: Matrix, goal: Goal) -> bool:
+    return bool((pairs.residuals <= goal.aim(pairs.values, operator.floor(pairs.values))).all())
+
+
+def _direct(operator: Matrix, goal: Goal, dtype: Float) -> Pairs:
     def choose(spectrum: np.ndarray) -> int:
         return goal.wanted(np.maximum(spectrum, 0))
 
-    count = goal.extent if isinstance(goal.extent, int) else choose
-    spectrum, vectors = operator.backend.leading_eigh(matrix, count)
-    return np.maximum(spectrum[: vectors.shape[1]], 0), vectors
-
-
-def _narrow_pairs(operator: Matrix, goal: Goal) -> Pairs:
-    backend = operator.backend
-    values, vectors = _leading(backend.asarray(operator.matrix, "float32"), operator, goal)
+    backend, count = operator.backend, goal.extent if isinstance(goal.extent, int) else choose
+    spectrum, vectors = backend.leading_eigh(backend.asarray(operator.matrix, dtype), count)
+    values = np.maximum(spectrum[: vectors.shape[1]], 0)
     vectors = backend.asarray(vectors, "float64")
     residuals = residual_norms(operator, values, vectors)
     return Pairs(values, vectors, residuals, residuals, ())

@@ -1,7 +1,8 @@
 """An orthonormal basis, its image under an operator, and the best pairs within it."""
 
+from collections.abc import Callable
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import iadd
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class Subspace:
         """An orthonormal basis of what `vectors`, of about unit length, would add."""
         if self.basis:
             vectors = self._outside(vectors)
-        overlaps = to_numpy(vectors.mT @ vectors)
+        overlaps = to_numpy(self._inner([vectors], vectors))
         return self.orthonormalised(vectors, overlaps, np.ones(len(overlaps)))
 
     def orthonormalised(self, outside: Array, overlaps: np.ndarray, scales: np.ndarray) -> Array:
@@ -64,22 +65,21 @@ class Subspace:
         kept = np.flatnonzero(lengths > _INDEPENDENT)[::-1][:room]
         transform = np.zeros((len(scales), len(kept)))
         transform[chosen] = scales[chosen, None] * mixes[:, kept] / np.sqrt(lengths[kept])
-        directions = outside @ self.backend.asarray(transform)
+        directions = self._combine([outside], self.backend.asarray(transform))
         if len(kept) and (self.careful or lengths[kept[-1]] < _WELL_CONDITIONED):
             directions = self._outside(directions) if self.basis else directions
             # One Newton step towards the nearest orthonormal columns.
-            step = self.backend.asarray(1.5 * np.eye(len(kept))) - 0.5 * (
-                directions.mT @ directions
-            )
-            directions = directions @ step
+            overlaps = self._inner([directions], directions)
+            step = self.backend.asarray(1.5 * np.eye(len(kept))) - 0.5 * overlaps
+            directions = self._combine([directions], step)
         return directions
 
     def extend(self, directions: Array, image: Array) -> None:
         xp = self.backend.xp
-        corner = directions.mT @ image
-        corner = (corner + corner.mT) / 2
-        if self.basis:
-            side = self._coordinates(image)
+        before, column = self.dimension, self._inner([*self.basis, directions], image)
+        corner = (column[before:, :] + column[before:, :].mT) / 2
+        if before:
+            side = column[:before, :]
             top = xp.concat([self.projected, side], axis=1)
             corner = xp.concat([top, xp.concat([side.mT, corner], axis=1)])
         self.projected = corner
@@ -91,18 +91,17 @@ class Subspace:
         xp, dimension = self.backend.xp, self.dimension
         width = min(width, dimension)
         values, coefficients = xp.linalg.eigh(self.projected)
-        values, coefficients = (
-            xp.flip(values),
-            self.backend.contiguous(xp.flip(coefficients, axis=1), "float64"),
-        )
+        values, coefficients = xp.flip(values), xp.flip(coefficients, axis=1)
         leading = coefficients[:, :width]
-        outside = _combine(self.images, leading)
-        outside -= self.vectors(leading * values[:width])
+        mixes = xp.concat([leading, -leading * values[:width]])
+        outside = self._combine([*self.images, *self.basis], mixes)
         # Rounding in the products leaves a part of each residual inside the subspace.
-        coordinates = self._coordinates(outside)
+        coordinates = self._inner(self.basis, outside)
         outside -= self.vectors(coordinates)
         inside = self.backend.column_squares(coordinates)
-        packed = to_numpy(xp.concat([values, inside, xp.reshape(outside.mT @ outside, (-1,))]))
+        packed = to_numpy(
+            xp.concat([values, inside, xp.reshape(self._inner([outside], outside), (-1,))])
+        )
         if not np.isfinite(packed).all():
             raise np.linalg.LinAlgError("The Rayleigh–Ritz step failed.")
         spectrum, inside, overlaps = np.split(packed, [dimension, dimension + width])
@@ -111,25 +110,40 @@ class Subspace:
         return Ritz(np.maximum(spectrum, 0), coefficients, norms, outside, overlaps)
 
     def vectors(self, coefficients: Array) -> Array:
-        return _combine(self.basis, coefficients)
+        return self._combine(self.basis, coefficients)
 
     def restrict(self, coefficients: Array) -> None:
         """Keep only the span of these orthonormal mixes of the basis."""
+        coefficients = self.backend.contiguous(coefficients, "float64")
         self.basis = [self.vectors(coefficients)]
-        self.images = [_combine(self.images, coefficients)]
+        self.images = [self._combine(self.images, coefficients)]
         self.projected = coefficients.mT @ self.projected @ coefficients
 
-    def _coordinates(self, vectors: Array) -> Array:
-        return self.backend.stacked([block.mT @ vectors for block in self.basis])
-
     def _outside(self, vectors: Array) -> Array:
-        return vectors - self.vectors(self._coordinates(vectors))
+        return vectors - self.vectors(self._inner(self.basis, vectors))
 
+    def _combine(self, blocks: list[Array], coefficients: Array) -> Array:
+        """The blocks, side by side, times `coefficients`."""
+        backend = self.backend
+        edges = pairwise(accumulate((block.shape[1] for block in blocks), initial=0))
+        parts = [backend.contiguous(coefficients[a:b, :], "float64") for a, b in edges]
 
-def _combine(blocks: list[Array], coefficients: Array) -> Array:
-    stops = accumulate(block.shape[1] for block in blocks)
-    terms = (
-        block @ coefficients[stop - block.shape[1] : stop, :]
-        for block, stop in zip(blocks, stops, strict=True)
-    )
-    return reduce(iadd, terms)
+        def combine(run: slice) -> Array:
+            pairs = zip(blocks, parts, strict=True)
+            return reduce(iadd, (backend.times(b[run, :], c, "float64") for b, c in pairs))
+
+        return backend.stacked(self._over_runs(combine, coefficients))
+
+    def _inner(self, blocks: list[Array], vectors: Array) -> Array:
+        """The inner products of the blocks' columns with `vectors`."""
+        backend = self.backend
+
+        def inner(run: slice) -> Array:
+            right = vectors[run, :]
+            parts = [backend.transposed_times(b[run, :], right, "float64") for b in blocks]
+            return backend.stacked(parts)
+
+        return reduce(iadd, self._over_runs(inner, vectors))
+
+    def _over_runs(self, f: Callable[[slice], Array], columns: Array) -> list[Array]:
+        return self.backend.over_runs(f, self.operator.size, max(1, columns.shape[1]))

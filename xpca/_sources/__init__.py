@@ -10,6 +10,7 @@ from xpca._sources.arrays import ArrayReader
 from xpca._sources.base import Block, Layout, Reader, Resources, Source, Work
 from xpca._sources.frames import frame_reader
 from xpca._sources.local import LocalSource
+from xpca._sources.memmap import MemmapReader, memory_map
 from xpca._sources.placement import backend_for
 from xpca._sources.weights import WeightedReader, checked_weights
 
@@ -54,7 +55,7 @@ def open_reader(data: Any, names: tuple[str, ...] | None = None) -> Reader:
 
         return SparseReader(data)
     if hasattr(data, "__dlpack__"):
-        return ArrayReader(data)
+        return (ArrayReader if memory_map(data) is None else MemmapReader)(data)
     return frame_reader(data) or _stored_reader(data, names) or ArrayReader(data)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,9 +10,12 @@ import array_api_compat as compat
 import numpy as np
 
 from xpca._backend import backend_of
+from xpca._backend.shifting import is_column_ordered
 from xpca._sources.base import Block, Layout, Loader, Reader
 from xpca._sources.local import NO_ROWS
 from xpca._types import Array, Float
+
+_SAMPLE_RUNS = 8
 
 
 def result_type(dtype: Any) -> Float:
@@ -57,10 +60,31 @@ class SlicedReader(Reader):
     def loaders(self, rows: int) -> Iterator[Loader]:
         n_rows = self.layout.n_rows or 0
         for start in range(0, n_rows, rows):
-            yield partial(self._load, start, min(start + rows, n_rows))
+            yield partial(self.load, start, min(start + rows, n_rows))
 
-    def _load(self, start: int, stop: int) -> Block:
+    def load(self, start: int, stop: int) -> Block:
         return Block(self.rows(start, stop), start)
+
+    def sampled_in_runs(self, step: int) -> Reader:
+        return RunSample(self, self.load, step)
+
+
+class RunSample(Reader):
+    """One row in `step` of `reader`, in a few runs that `load(start, stop)` gives."""
+
+    def __init__(self, reader: Reader, load: Callable[[int, int], Block], step: int) -> None:
+        n_rows = reader.layout.n_rows or 0
+        period = max(1, n_rows // _SAMPLE_RUNS)
+        self._load, self._run = load, max(1, period // step)
+        self._starts = range(0, n_rows, period)[:_SAMPLE_RUNS]
+        self.layout = reader.layout._replace(n_rows=self._run * len(self._starts))
+        self.loaded_row_bytes = reader.loaded_row_bytes
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        for first in self._starts:
+            stop = first + self._run
+            for start in range(first, stop, rows):
+                yield partial(self._load, start, min(start + rows, stop))
 
 
 class ArrayReader(SlicedReader):
@@ -84,9 +108,8 @@ class ArrayReader(SlicedReader):
 
     def sampled(self, step: int) -> Reader | None:
         # Spaced rows of a column-ordered array touch all of its memory.
-        strides = getattr(self.array, "strides", None)
-        by_columns = isinstance(strides, tuple) and abs(strides[0]) < abs(strides[1])
-        return None if by_columns else ArrayReader(self.array[::step, :])
+        by_columns = is_column_ordered(self.array)
+        return self.sampled_in_runs(step) if by_columns else ArrayReader(self.array[::step, :])
 
 
 def _as_array(data: Any) -> Array:

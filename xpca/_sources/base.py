@@ -63,6 +63,8 @@ class Work(NamedTuple):
     held_bytes: float = 0
     """Memory that the caller holds meanwhile."""
     label: str = ""
+    dense_tiles: bool = True
+    """Whether it makes dense tiles of a block, which sparse products don't."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Source(ABC):
     def transposed(self) -> Source | None:
         """The transpose, without weights, if it is about as cheap to read.
 
-        The `start` of its blocks counts the whole input.
+        The `start` of its blocks, and of its sample's, counts the whole input.
         """
         return None
 
@@ -154,4 +156,8 @@ class Reader(ABC):
         return None
 
     def sampled(self, step: int) -> Reader | None:
+        return None
+
+    def sampled_in_runs(self, step: int) -> Reader | None:
+        """A sample whose blocks keep their `start`."""
         return None

@@ -32,6 +32,7 @@ class LocalSource(Source):
         self.layout = layout = reader.layout
         self.resources = resources
         self._feed = None
+        self._sampling = "sampled"
         if layout.home is resources.backend:
             return
         if layout.home is not CPU:
@@ -97,14 +98,17 @@ class LocalSource(Source):
 
     @property
     def buffer_bytes(self) -> float:
-        # A feed holds the reader to the host's budget, which isn't the one in `resources`.
-        return self.reader.buffer_bytes if self._feed is None else 0
+        return (self._feed or self.reader).buffer_bytes
 
     def transposed(self) -> LocalSource | None:
-        return self._viewed(methodcaller("transposed"), self.resources)
+        source = self._viewed(methodcaller("transposed"), self.resources)
+        if source is not None:
+            source._sampling = "sampled_in_runs"
+        return source
 
     def sampled(self, step: int) -> LocalSource | None:
-        return self._viewed(methodcaller("sampled", step), replace(self.resources, progress=False))
+        quiet = replace(self.resources, progress=False)
+        return self._viewed(methodcaller(self._sampling, step), quiet)
 
     def _viewed(
         self, view: Callable[[Reader], Reader | None], resources: Resources

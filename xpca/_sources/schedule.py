@@ -15,7 +15,7 @@ _CALLS_PER_BLOCK = 50
 # An interrupt waits for the blocks under way, and progress is shown by them.
 _LONGEST_SECONDS = 0.5
 # Loaded rows and outputs stay in the last-level cache, in memory that the allocator reuses.
-_TILES_PER_BLOCK = 16
+_TILES_PER_BLOCK = 4
 _FEWEST_ROWS = 8
 # A worker holds a narrow sum, its float64 total and a finished result. A merge holds three.
 _RESULTS_PER_WORKER = 2.5
@@ -33,15 +33,16 @@ class Schedule(NamedTuple):
 def least_bytes(work: Work, n_columns: int) -> float:
     """The memory that `work` needs with one worker and the smallest blocks."""
     results = (_RESULTS_PER_WORKER + _RESULTS_PER_MERGE) * work.result_bytes
-    row = 3 * work.row_bytes + _SCRATCH_BYTES_PER_ENTRY * n_columns
-    return work.held_bytes + results + _FEWEST_ROWS * row
+    row = 3 * work.row_bytes + work.dense_tiles * _SCRATCH_BYTES_PER_ENTRY * n_columns
+    # With blocks much smaller than their results, a pass would do little but merge.
+    return work.held_bytes + results + max(_FEWEST_ROWS * row, work.result_bytes)
 
 
 def schedule(reader: Reader, resources: Resources, work: Work, copied: bool) -> Schedule:
     """The fastest schedule within the budget. `copied` blocks are sent to another device."""
     backend, budget, layout = resources.backend, resources.budget, reader.layout
     row_bytes = work.row_bytes + reader.loaded_row_bytes + copied * layout.row_bytes
-    scratch = _SCRATCH_BYTES_PER_ENTRY * layout.n_columns
+    scratch = work.dense_tiles * _SCRATCH_BYTES_PER_ENTRY * layout.n_columns
     largest_scratch = max(6 * backend.tile_bytes, _TALLEST_TILE * scratch)
 
     def footprint(rows: int, workers: int) -> float:

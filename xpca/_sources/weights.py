@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpca._backend import to_numpy
-from xpca._sources.arrays import SlicedReader
+from xpca._sources.arrays import RunSample, SlicedReader
 from xpca._sources.base import Block, Loader, Reader
 
 
@@ -72,3 +72,8 @@ class WeightedReader(Reader):
 
     def transposed(self) -> Reader | None:
         return self.reader.transposed()
+
+    def sampled(self, step: int) -> Reader | None:
+        if not isinstance(reader := self.reader, SlicedReader):
+            return None
+        return RunSample(self, lambda *span: self._weigh(partial(reader.load, *span), None), step)

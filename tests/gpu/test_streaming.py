@@ -63,7 +63,7 @@ class Table(ArrayReader):
             yield partial(self._labelled, start, min(start + rows, len(self.array)))
 
     def _labelled(self, start, stop):
-        return self._load(start, stop)._replace(carried=range(start, stop))
+        return self.block(start, stop)._replace(carried=range(start, stop))
 
 
 @pytest.fixture

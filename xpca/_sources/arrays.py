@@ -60,13 +60,13 @@ class SlicedReader(Reader):
     def loaders(self, rows: int) -> Iterator[Loader]:
         n_rows = self.layout.n_rows or 0
         for start in range(0, n_rows, rows):
-            yield partial(self.load, start, min(start + rows, n_rows))
+            yield partial(self.block, start, min(start + rows, n_rows))
 
-    def load(self, start: int, stop: int) -> Block:
+    def block(self, start: int, stop: int) -> Block:
         return Block(self.rows(start, stop), start)
 
     def sampled_in_runs(self, step: int) -> Reader:
-        return RunSample(self, self.load, step)
+        return RunSample(self, self.block, step)
 
 
 class RunSample(Reader):

@@ -116,7 +116,7 @@ class SparseReader(SlicedReader):
             reach = pointers.dtype.type(min(entries, int(pointers[start]) + most))
             fitting = int(np.searchsorted(pointers, reach, side="right")) - 1
             stop = max(start + 1, min(start + rows, fitting))
-            yield partial(self.load, start, stop)
+            yield partial(self.block, start, stop)
             start = stop
 
     def transposed(self) -> Reader:

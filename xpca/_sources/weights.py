@@ -76,4 +76,4 @@ class WeightedReader(Reader):
     def sampled(self, step: int) -> Reader | None:
         if not isinstance(reader := self.reader, SlicedReader):
             return None
-        return RunSample(self, lambda *span: self._weigh(partial(reader.load, *span), None), step)
+        return RunSample(self, lambda *span: self._weigh(partial(reader.block, *span), None), step)

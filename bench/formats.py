@@ -1,5 +1,6 @@
 """How each file format's own library writes a matrix, and reads it whole."""
 
+import gzip
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,7 +35,11 @@ def _write_lists(path: Path, data: np.ndarray) -> None:
 
 
 def _write_csv(path: Path, data: np.ndarray) -> None:
-    with pa.output_stream(path) as stream:
+    csv.write_csv(_columns(data), path)
+
+
+def _write_gzipped_csv(path: Path, data: np.ndarray) -> None:
+    with gzip.open(path, "wb", compresslevel=1) as stream:  # The default would take a minute.
         csv.write_csv(_columns(data), stream)
 
 
@@ -98,7 +103,7 @@ BINARY = {
 }
 TEXT = {
     "CSV": Format(".csv", _write_csv, csv.read_csv, "pyarrow"),
-    "CSV, gzipped": Format(".csv.gz", _write_csv, csv.read_csv, "pyarrow"),
+    "CSV, gzipped": Format(".csv.gz", _write_gzipped_csv, csv.read_csv, "pyarrow"),
 }
 SPARSE = {
     ".npz": Format(".npz", sparse.save_npz, sparse.load_npz, "scipy"),

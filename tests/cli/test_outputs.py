@@ -72,6 +72,12 @@ def test_formulas_are_escaped_on_request(encode):
     assert written == ["'=label", *TEXTS[:-3], *(f"'{text}" for text in TEXTS[-3:])]
 
 
+def test_python_warns_of_formulas_too():
+    save_table(label=["=1+1", "-2", "z"])
+    with pytest.warns(UserWarning, match="would run 1 of the texts in s.csv"):
+        xpca.PCA(1).fit("X.parquet").transform("X.parquet", out="s.csv")
+
+
 def test_parquet_carries_any_type_and_csv_names_what_it_cannot():
     save_table(label=["x", None, "z"], id=[2**62, 5, 7], tags=[{"p": 1}, {"p": 2}, None])
     assert "'tags'" in refusal("reduce X.parquet --keep id -k 1 -o s.csv")

@@ -134,7 +134,7 @@ output_options = _group(
     _flag(
         "--format",
         type=click.Choice(["npy", "parquet", "csv", "tsv", "csv.gz", "tsv.gz"]),
-        help="Format of the files in DIR/.  [default: the input's, else npy, or parquet for labels]",
+        help="Format of the files in DIR/.  [default: the input's, else npy or parquet]",
     ),
     _flag(
         "--dtype",

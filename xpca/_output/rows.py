@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -89,6 +90,12 @@ def _write_file(source: Source, row_map: RowMap, path: PathLike) -> None:
     require_space(path, form.disk_bytes(source.layout.n_rows or 0))
     with whole_file(path) as file, form.writing(file) as write:
         stream(source, row_map, form, lambda _, rows: write(rows), source.layout.n_rows)
+    if form.formulas:
+        warnings.warn(
+            f"A spreadsheet would run {form.formulas:,} of the texts in {os.fspath(path)} as "
+            "formulas. To open it in one, write it with `xpca transform --escape-formulas`.",
+            stacklevel=4,
+        )
 
 
 def _files_behind(reader: Any) -> list[str]:

@@ -25,6 +25,8 @@ _PARSE_SECONDS = 5e-9  # For each byte.
 _PIECE_BYTES = 1 << 20
 # Arrow pays for each column of each piece, so wide rows are parsed in larger pieces.
 _PIECE_ROWS = 512
+# It also sets up a converter for each column of each block, which this much text repays.
+_BLOCK_BYTES = 4 << 20
 _BYTES_PER_COLUMN = 6000
 _LONGEST_RECORD = 8 << 20
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -75,7 +77,7 @@ class DelimitedReader(FormatReader):
         width, seconds = len(self._analysed), form.row_bytes * _PARSE_SECONDS
         n_rows = form.n_rows if form.is_counted else None
         self.layout = Layout(n_rows, width, "float64", 8 * width, read_seconds=seconds)
-        self.estimated_rows = form.n_rows
+        self.estimated_rows, self.natural_rows = form.n_rows, int(_BLOCK_BYTES / form.row_bytes)
         # The text and its copy; the parsed columns and the matrix; the places of the lines.
         self.loaded_row_bytes = 3 * form.row_bytes + 16 * width + 8 * len(self._texts) + 64
         self.buffer_bytes = 8 * _PIECE_BYTES + _BYTES_PER_COLUMN * len(names)

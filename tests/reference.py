@@ -65,7 +65,9 @@ class Reference:
         self.spread = spread.astype(np.float64)
         self.scale = np.where(self.spread > 0, self.spread, 1) if scale else np.ones(len(spread))
         self._standardized = centred / self.scale
-        self._factor = self._standardized * np.sqrt(shares / (shares @ (1 - shares)))[:, None]
+        # 1 − Σs², as a sum over pairs of rows, in which nothing cancels.
+        freedom = 2 * shares[1:] @ np.cumsum(shares)[:-1]
+        self._factor = self._standardized * np.sqrt(shares / freedom)[:, None]
         self.total_variance = float(np.sum(self._factor**2))
 
     @cached_property

@@ -75,10 +75,16 @@ def test_imputing_does_not_excuse_infinity(X):
         xpca.PCA(2, missing="impute").fit(spoiled(X, np.inf))
 
 
-@pytest.mark.parametrize(("dtype", "unit"), [("float32", 1e30), ("float64", 1e200)])
-def test_variances_beyond_the_result_type_are_refused(solver, X, dtype, unit):
-    with pytest.raises(ValueError, match=r"(?i)large|overflow"):
-        xpca.PCA(2, solver=solver).fit((X * unit).astype(dtype))
+def test_variances_beyond_float64_are_refused(solver, X):
+    with pytest.raises(ValueError, match="overflow"):
+        xpca.PCA(2, solver=solver).fit(X * 1e200)
+
+
+def test_variances_beyond_float32_are_given_in_float64(solver, X):
+    huge = (X * 1e30).astype(np.float32)
+    expected = np.linalg.eigvalsh(np.cov(huge.T, dtype=np.float64))[:-3:-1]
+    variances = xpca.PCA(2, solver=solver).fit(huge).explained_variance_
+    np.testing.assert_allclose(variances, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

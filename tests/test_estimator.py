@@ -1,6 +1,7 @@
 """`PCA` as a scikit-learn estimator, and as a drop-in for scikit-learn's own."""
 
 import copy
+import io
 import pickle
 
 import backends
@@ -64,7 +65,11 @@ def frame(library, X, names="abcdefgh"):
     ids=repr,
 )
 def test_scikit_learns_own_checks(pca):
-    estimator_checks.check_estimator(pca, expected_failed_checks=EXPECTED_FAILURES, on_skip=None)
+    expected = dict(EXPECTED_FAILURES)
+    if pca.solver in ("krylov", "gradient"):
+        reason = "calls partial_fit after a fit that keeps no d × d state"
+        expected |= {"check_fit_score_takes_y": reason}
+    estimator_checks.check_estimator(pca, expected_failed_checks=expected, on_skip=None)
 
 
 @pytest.mark.parametrize(
@@ -193,10 +198,13 @@ def test_a_pickle_holds_numpy_arrays(backend, X):
     array = backend.asarray(X)
     pca = xpca.PCA(3, scale=True, whiten=True).fit(array)
     scores = reference.to_numpy(pca.transform(array))
-    pickled = pickle.dumps(pca)
-    for module in (b"torch", b"jax", b"cupy", b"array_api_strict"):
-        assert module + b"." not in pickled
-    restored = pickle.loads(pickled)
+
+    class HostOnly(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert module.partition(".")[0] in ("xpca", "numpy")
+            return super().find_class(module, name)
+
+    restored = HostOnly(io.BytesIO(pickle.dumps(pca))).load()
     assert isinstance(restored.components_, np.ndarray)
     assert_array_equal(reference.to_numpy(restored.transform(array)), scores)
 

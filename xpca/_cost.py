@@ -21,8 +21,8 @@ _TRIDIAGONAL_SHARE = 0.4
 # Under this size, float32 LAPACK saves less than checking its result costs.
 _NARROW_FROM = 256
 _CALLS_PER_STEP = 150
-# Besides basis and images: the residuals, the new directions, and their temporaries.
-_TEMPORARY_BLOCKS = 5
+# Besides basis and images: the residuals, the new directions, and a restarted basis in the making.
+_TEMPORARY_BLOCKS = 8
 
 
 def _touch_seconds(source: Source) -> float:

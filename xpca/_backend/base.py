@@ -80,8 +80,8 @@ class Backend:
         """The context in which all work on this backend's arrays runs."""
         return nullcontext()
 
-    def between_passes(self, seconds: float) -> AbstractContextManager[Any]:
-        """The context for a solver's own algebra, of about `seconds` a step."""
+    def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
+        """The context for about `seconds` of work in the calling thread."""
         return nullcontext()
 
     def free_bytes(self) -> int:

@@ -60,7 +60,7 @@ class Cpu(Backend):
     def rates(self) -> Rates:  # type: ignore[override]
         return _rates(self.threads)
 
-    def between_passes(self, seconds: float) -> AbstractContextManager[Any]:
+    def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
         brief = _UNTHREADED_SECONDS < seconds < _SPIN_SECONDS
         return BLAS_THREADS.limited(1) if brief else nullcontext()
 

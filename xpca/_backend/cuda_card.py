@@ -51,7 +51,7 @@ class CudaCard(Card, Staging):
         with self.device, cupyx.errstate(linalg="raise"):
             yield
 
-    def between_passes(self, seconds: float) -> AbstractContextManager[Any]:
+    def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
         # A check would stall each factorisation. A failed one shows in the step's residuals.
         return cupyx.errstate(linalg="ignore")
 

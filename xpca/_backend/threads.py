@@ -103,11 +103,8 @@ def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T,
             with cores, BLAS_THREADS.limited(threads):
                 return task()
 
-        # The pool loses track of a thread if an interrupt comes while it starts.
-        started: list[threading.Thread] = []
-        pool = ThreadPoolExecutor(
-            workers, "xpca", initializer=lambda: started.append(threading.current_thread())
-        )
+        prefix = f"xpca-{id(on_a_core):x}"
+        pool = ThreadPoolExecutor(workers, prefix)
         pending: deque[Future[T]] = deque()
         try:
             for task in tasks:
@@ -118,5 +115,7 @@ def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T,
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
-            for thread in started:
-                thread.join()
+            # The pool loses track of a thread if an interrupt comes while it starts.
+            for thread in threading.enumerate():
+                if thread.name.startswith(prefix) and thread.is_alive():
+                    thread.join()

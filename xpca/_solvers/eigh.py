@@ -28,7 +28,7 @@ def eigh(operator: Matrix, goal: Goal) -> Pairs:
             pairs = iterate(krylov, operator, tighter, patience=direct)
         except Abandoned:
             pairs = None
-    with backend.between_passes(direct):
+    with backend.serial_work(direct):
         if pairs is None and narrow:
             pairs = _direct(operator, goal, "float32")
         if pairs is None or not _suffices(pairs, operator, goal):

@@ -47,11 +47,11 @@ def iterate(
     space = Subspace(operator, careful=goal.tol < _CAREFUL_TOL)
     history: list[float] = []
     excesses: list[float] = []
-    with backend.between_passes(_cost.step_seconds(backend, size, width)):
+    with backend.serial_work(_cost.step_seconds(backend, size, width)):
         directions = _first_directions(space, start, width, rng)
     while True:
         image = operator.multiply(directions)
-        with backend.between_passes(_cost.step_seconds(backend, size, width)):
+        with backend.serial_work(_cost.step_seconds(backend, size, width)):
             space.extend(directions, image)
             ritz = space.ritz(width)
             values = ritz.values[: len(ritz.norms)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -185,7 +186,13 @@ class LocalSource(Source):
         # With one core a worker still pays for a reader that waits on a disk.
         waits = self.layout.read_seconds and self.resources.backend.is_host
         threaded = plan.workers > 1 or (waits and self.resources.threaded)
-        return run_in_order(tasks, plan.workers) if threaded else (task() for task in tasks)
+        if threaded:
+            yield from run_in_order(tasks, plan.workers)
+            return
+        with self.resources.backend.serial_work(
+            (self.layout.n_rows or math.inf) * work.row_seconds
+        ):
+            yield from (task() for task in tasks)
 
 
 def _apply(f: Callable[[Block], T], load: Loader) -> tuple[Block, T]:

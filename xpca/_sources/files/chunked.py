@@ -19,6 +19,7 @@ from xpca._sources.files.base import (
     dense_layout,
     usable,
 )
+from xpca._sources.files.pages import empty_block
 
 Opener = Callable[[], AbstractContextManager[Any]]
 """Opens an array or a group for the length of a pass."""
@@ -84,6 +85,10 @@ class ChunkedReader(StreamReader):
                 del band
 
     def _band(self, array: Any, rows: slice) -> np.ndarray:
+        if hasattr(array, "read_direct") and not self.axis:  # h5py can fill a block of ours.
+            band = empty_block((rows.stop - rows.start, self.layout.n_columns), array.dtype)
+            array.read_direct(band, rows)
+            return band
         if not self._singly:
             return array[:, rows].T if self.axis else array[rows]
         columns = slice(0, self.layout.n_columns)

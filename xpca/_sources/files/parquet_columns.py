@@ -16,6 +16,7 @@ from xpca._sources.files.arrow import as_vector, fill
 from xpca._sources.files.base import DEFAULT_SPARE, FileError
 from xpca._sources.files.batches import Locate
 from xpca._sources.files.columns import Roles
+from xpca._sources.files.pages import empty_block
 from xpca._sources.files.parquet_rows import (
     BATCH_BYTES,
     BATCH_COPIES,
@@ -60,7 +61,7 @@ class ColumnsReader(ParquetReader):
         self._share(spare_bytes, one_column + self._other_pages, in_order)
 
     def _empty(self, rows: int) -> np.ndarray:
-        return np.empty((rows, self.layout.n_columns), self.layout.dtype, order="F")
+        return empty_block((self.layout.n_columns, rows), self.layout.dtype).T
 
     def _store(self, values: np.ndarray, table: pa.Table, locate: Locate) -> None:
         fill(values, self._as_floats(table, self._analysed, locate))

@@ -11,6 +11,7 @@ from xpca._sources.files.arrow import as_vector
 from xpca._sources.files.base import DEFAULT_SPARE, FileError
 from xpca._sources.files.batches import Locate
 from xpca._sources.files.columns import Roles
+from xpca._sources.files.pages import empty_block
 from xpca._sources.files.parquet_rows import (
     ParquetReader,
     as_floats,
@@ -33,7 +34,7 @@ class ListReader(ParquetReader):
         self.use_spare(DEFAULT_SPARE)
 
     def _empty(self, rows: int) -> np.ndarray:
-        return np.empty((rows, self.layout.n_columns), self.layout.dtype)
+        return empty_block((rows, self.layout.n_columns), self.layout.dtype)
 
     def _store(self, values: np.ndarray, table: pa.Table, locate: Locate) -> None:
         (lists,), width = table[self._name].chunks, self.layout.n_columns

@@ -16,6 +16,7 @@ import numpy as np
 
 from xpca._sources.arrays import SlicedReader
 from xpca._sources.files.base import COPY_SECONDS, FileError, FormatReader, dense_layout, usable
+from xpca._sources.files.pages import empty_block
 
 # A block of a matrix that is stored by columns takes one short read for each column.
 _SCATTERED_COST = 4
@@ -45,13 +46,13 @@ class RawReader(SlicedReader, FormatReader):
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         if self.by_columns:
-            return self.runs(range(start, math.prod(self.shape), self.n_rows), stop - start).T
+            return self.read(range(start, math.prod(self.shape), self.n_rows), stop - start).T
         width = self.n_columns
-        return self.runs([start * width], (stop - start) * width).reshape(-1, width)
+        return self.read([start * width], (stop - start) * width).reshape(-1, width)
 
-    def runs(self, starts: Sequence[int], length: int) -> np.ndarray:
+    def read(self, starts: Sequence[int], length: int) -> np.ndarray:
         """A row of `length` stored values from each of `starts`."""
-        runs = np.empty((len(starts), length), self.dtype)
+        runs = empty_block((len(starts), length), self.dtype)
         size = self.dtype.itemsize
         with open(self.path, "rb", buffering=0) as file:
             read_runs(file, (self.offset + start * size for start in starts), runs)
@@ -91,5 +92,5 @@ class _SampleReader(SlicedReader):
         first, skipped = divmod(start, self.run)
         width = self.whole.n_columns
         starts = [row * width for row in self.starts[first : -(-stop // self.run)]]
-        rows = self.whole.runs(starts, self.run * width).reshape(-1, width)
+        rows = self.whole.read(starts, self.run * width).reshape(-1, width)
         return rows[skipped : skipped + stop - start]

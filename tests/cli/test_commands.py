@@ -176,6 +176,11 @@ def test_a_mistake_gives_one_line(line, words):
     assert words in refusal(line)
 
 
+def test_a_cluster_needs_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "'dask' extra" in refusal("fit X.npy -o m.npz --scheduler unused")
+
+
 def test_the_wrong_width_is_refused():
     run("fit X.npy -k 2 -o model.npz")
     np.save("narrow.npy", X[:, :5])

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from importlib.util import find_spec
 from typing import Any, Self
 
 import click
@@ -101,6 +102,8 @@ class Job(ExitStack):
             )
             place = source.device
         else:
+            if not find_spec("distributed"):
+                raise ImportError("--scheduler needs Dask. Install xpca with its 'dask' extra.")
             from xpca._sources.dask import cluster_source
 
             cluster = cluster_source(reader.shards, address, device, self.memory, progress)

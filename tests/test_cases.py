@@ -207,3 +207,16 @@ def test_sparse_counts_are_not_densified(solver, rng):
     mean = counts.mean(axis=0)
     covariance = ((counts.T @ counts).toarray() - 100_000 * np.outer(mean, mean)) / 99_999
     assert_allclose(pca.explained_variance_, np.linalg.eigvalsh(covariance)[:-4:-1], rtol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_last_axis_of_wide_data_needs_no_stronger_route(rng, dtype):
+    values = (rng.standard_normal((40, 30_000)) + 3).astype(dtype)
+    pca = xpca.PCA().fit(values)
+    reference.assert_contract(pca, values)
+    assert (pca.report_.solver, pca.report_.passes) == ("eigh", 3)
+
+
+def test_a_long_ascent_keeps_its_basis_orthonormal(rng):
+    values = rng.standard_normal((3000, 160), np.float32)
+    reference.assert_contract(xpca.PCA(20, solver="gradient").fit(values), values)

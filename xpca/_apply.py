@@ -74,12 +74,12 @@ class _Forms:
         return self._centring(full_columns(self._model.mean, self._model.column_variances))
 
     @cached_property
-    def expansion(self) -> tuple[Array, Array]:
-        """The matrix and the row that take scores back to the original units."""
+    def expansion(self) -> Array:
+        """The matrix that takes scores back to the original units, with the mean as a last row."""
         model = self._model
         axes = model.components if model.scale is None else model.components * model.scale
         axes = axes * np.sqrt(model.variances)[:, None] if model.options.whiten else axes
-        return self._put(axes), self._put(model.mean)
+        return self._put(np.concatenate([axes, model.mean[None]], dtype=self.dtype))
 
     @cached_property
     def standardising(self) -> tuple[Array, Array, Array]:
@@ -118,7 +118,7 @@ class RowMap(ABC):
         with np.errstate(all="ignore"), backend.active():
             if (completion := self._completion()) and not is_sparse(block.values):
                 block = completion(block)
-            rows = self._map(forms, block.values)
+            rows = self._map(forms, block)
             # NaN and infinity spread to every column of the result.
             if not math.isfinite(backend.xp.sum(rows[:, 0])):
                 require_finite(block, self.model.names)
@@ -126,7 +126,7 @@ class RowMap(ABC):
         return rows
 
     @abstractmethod
-    def _map(self, forms: _Forms, values: Array) -> Array: ...
+    def _map(self, forms: _Forms, block: Block) -> Array: ...
 
     def _require_in_range(self, backend: Backend, rows: Array, dtype: Float) -> None:
         if not backend.xp.all(backend.xp.isfinite(rows)):
@@ -151,7 +151,8 @@ class RowMap(ABC):
         seconds = _cost.mapping_work(source, count, dtype).row_seconds
         seconds += 2 * self.width * (count / source.resources.backend.rates.flops[dtype])
         row_bytes = (count + self.width) * BYTES[dtype]
-        work = Work(seconds, row_bytes=row_bytes, held_bytes=16 * count * width, label=self.label)
+        entries = count * width
+        work = Work(seconds, 0, row_bytes, 16 * entries, self.label, operand_bytes=8 * entries)
         completion = self._completion()
         return completion.added_to(work, source) if completion else work
 
@@ -161,7 +162,7 @@ class RowMap(ABC):
             return source.collect(self, self.width, self.dtype(source), self.work(source))
 
 
-def _scores(forms: _Forms, values: Array) -> Array:
+def _scores(forms: _Forms, values: Array, out: Array | None = None) -> Array:
     backend, projection = forms.backend, forms.projection
     if is_sparse(values):
         shift, centre = forms.shifted_if_full
@@ -171,16 +172,12 @@ def _scores(forms: _Forms, values: Array) -> Array:
         shift, centre = forms.shifted_if_far
     rows = backend.product_rows(values, forms.dtype, projection.shape[1], shift is not None)
     tiles = operands(backend, values, shift, forms.dtype, rows)
-    scores = backend.stacked([operand.times(projection) for _, operand in tiles])
-    scores -= centre
-    return scores
+    parts = ((span, operand.times(projection)) for span, operand in tiles)
+    return backend.stacked_less(parts, centre, values.shape[0], out)
 
 
-def _expanded(forms: _Forms, scores: Array) -> Array:
-    axes, mean = forms.expansion
-    rows = forms.backend.matmul(scores, axes, forms.dtype)
-    rows += mean
-    return rows
+def _expanded(forms: _Forms, scores: Array, out: Array | None) -> Array:
+    return forms.backend.affine(scores, forms.expansion, forms.dtype, out)
 
 
 def _split(forms: _Forms, values: Array) -> Iterator[tuple[Array, Array]]:
@@ -202,8 +199,8 @@ class Scores(RowMap):
         super().__init__(model)
         self.width = len(model.components)
 
-    def _map(self, forms: _Forms, values: Array) -> Array:
-        return _scores(forms, values)
+    def _map(self, forms: _Forms, block: Block) -> Array:
+        return _scores(forms, block.values, block.out)
 
 
 class Reconstruction(RowMap):
@@ -211,8 +208,8 @@ class Reconstruction(RowMap):
         super().__init__(model)
         self.width = len(model.mean)
 
-    def _map(self, forms: _Forms, values: Array) -> Array:
-        return _expanded(forms, _scores(forms, values))
+    def _map(self, forms: _Forms, block: Block) -> Array:
+        return _expanded(forms, _scores(forms, block.values), block.out)
 
 
 class Inverse(Reconstruction):
@@ -229,23 +226,25 @@ class Inverse(Reconstruction):
     def _completion(self) -> None:
         return None
 
-    def _map(self, forms: _Forms, values: Array) -> Array:
+    def _map(self, forms: _Forms, block: Block) -> Array:
+        values = block.values
         _, scores = next(forms.backend.tiles(values, None, forms.dtype, values.shape[0]))
-        return _expanded(forms, scores)
+        return _expanded(forms, scores, block.out)
 
 
 class SquaredErrors(RowMap):
     width = 1
 
-    def _map(self, forms: _Forms, values: Array) -> Array:
-        return forms.backend.stacked([errors for _, errors in _split(forms, values)])[:, None]
+    def _map(self, forms: _Forms, block: Block) -> Array:
+        errors = [errors for _, errors in _split(forms, block.values)]
+        return forms.backend.stacked(errors)[:, None]
 
 
 class HotellingT2(RowMap):
     width = 1
 
-    def _map(self, forms: _Forms, values: Array) -> Array:
-        scores = _scores(forms, values)
+    def _map(self, forms: _Forms, block: Block) -> Array:
+        scores = _scores(forms, block.values)
         whitened = scores if self.model.options.whiten else scores * forms.whitening
         return forms.backend.column_squares(whitened.mT)[:, None]
 
@@ -258,11 +257,11 @@ class LogLikelihoods(RowMap):
         self._normaliser = _gaussian.log_normaliser(model)
         self._noise_root = _gaussian.noise_precision(model) ** 0.5
 
-    def _map(self, forms: _Forms, values: Array) -> Array:
+    def _map(self, forms: _Forms, block: Block) -> Array:
         backend, root = forms.backend, self._noise_root
         distances = [
             backend.column_squares((scores * forms.whitening).mT) + errors * root * root
-            for scores, errors in _split(forms, values)
+            for scores, errors in _split(forms, block.values)
         ]
         return (self._normaliser - backend.stacked(distances) / 2)[:, None]
 

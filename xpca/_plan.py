@@ -29,6 +29,8 @@ _TRIAL_SHARE = 0.15
 _TRIAL_COUNT = 16
 # Passes in full precision that follow a rough solution.
 _REFINING_STEPS = 2
+# Sides this close leave variances under a ten-millionth of the largest, on a 1/i spectrum.
+_NEARLY_SQUARE = 0.02
 _EULER = 0.5772
 
 
@@ -92,6 +94,8 @@ class Planner:
             return self._with_rough_stage(small)
         if solver != "auto":
             route = self._route(solver, products, f"solver={solver!r} was asked for")
+        elif self._wants_tiny_variances() and self._fits(exact := self._route("svd", products, "")):
+            route = exact._replace(reason="a square matrix's last variances need the SVD")
         elif whole_spectrum or not self.known:
             why = "the count needs the whole spectrum" if whole_spectrum else "one pass suffices"
             route = self._direct(products, why)
@@ -154,6 +158,12 @@ class Planner:
         # Without column blocks, the factor of wide data is still only n × d.
         unturned = self.width > 2 * self.length and self.transposed is None
         return self._route("svd" if unturned else "eigh", products, reason)
+
+    def _wants_tiny_variances(self) -> bool:
+        """A nearly square matrix is nearly singular, by the Marchenko–Pastur law."""
+        gap = abs(self.length - self.width) / self.width
+        everything = self.options.n_components is None and self.source.layout.dtype == "float64"
+        return everything and self.known and gap < _NEARLY_SQUARE
 
     def _cheapest(self, products: Products) -> Route:
         direct = self._direct(products, "")

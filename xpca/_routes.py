@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpca import _cost
-from xpca._accuracy import Goal, Pairs, Verdict, judge
+from xpca._accuracy import Goal, Pairs, Verdict, allowed_residual, judge
 from xpca._moments import Moments
 from xpca._operators.base import Operator
 from xpca._operators.gram import Gram
@@ -33,6 +33,7 @@ _SAMPLE_ROWS_PER_COLUMN = 16
 _SAMPLE_NOISE = 0.03
 # Outside this range of variances, float32 products could overflow or underflow.
 _ROUGH_RANGE = 1e24
+_LIFT_ROUNDING = 6
 
 
 class Solution(NamedTuple):
@@ -60,7 +61,8 @@ def solve_side(side: Side, route: Route, goal: Goal, start: Array | None) -> Sol
     """Any route but the one pass over the covariance. Raises Abandoned past its patience."""
     max_rank = side.standardising.max_rank
     if isinstance(side, Gram) and route.solver not in METHODS and route.rough is None:
-        return solve_held(side.held(route.products, route.solver == "svd"), goal, max_rank)
+        solution = solve_held(side.held(route.products, route.solver == "svd"), goal, max_rank)
+        return _with_null_axes(solution, route, goal, max_rank)
     method = route.solver if route.solver in METHODS else "krylov"
     if start is None and route.solver in METHODS:
         start = _sample_start(side, route, goal)
@@ -71,6 +73,18 @@ def solve_side(side: Side, route: Route, goal: Goal, start: Array | None) -> Sol
     operator = side.streamed(route.products, BLOCKS[method])
     pairs = iterate(METHODS[method], operator, goal, start, route.patience)
     return judged(operator, pairs, goal, max_rank)
+
+
+def _with_null_axes(solution: Solution, route: Route, goal: Goal, max_rank: int) -> Solution:
+    """Axes past a Gram matrix's full rank are made orthogonal to the data's own rows, so they
+    carry the error of lifting, and none of the matrix's."""
+    values, residuals, _ = solution.verdict
+    if len(values) <= max_rank or not values[max_rank - 1]:
+        return solution
+    error = _LIFT_ROUNDING * EPSILON[route.products] + EPSILON[goal.dtype]
+    residuals = residuals.copy()
+    residuals[max_rank:] = goal.tol * error / allowed_residual(0, 1, goal.tol, goal.dtype)
+    return solution._replace(verdict=Verdict(values, residuals, bool(residuals.max() <= goal.tol)))
 
 
 def _sample_start(side: Side, route: Route, goal: Goal) -> Array | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -110,6 +110,21 @@ class Backend:
 
     def stacked(self, parts: list[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self.xp.concat(parts)
+
+    def stacked_less(
+        self, parts: Iterable[tuple[slice, Array]], row: Array, n_rows: int, out: Array | None
+    ) -> Array:
+        """The `n_rows` rows of `parts`, each less `row`. May overwrite the parts, and `out`."""
+        stacked = self.stacked([part for _, part in parts])
+        stacked -= row
+        return stacked
+
+    def affine(self, rows: Array, matrix: Array, dtype: Float, out: Array | None) -> Array:
+        """`rows @ matrix[:-1] + matrix[-1]`, in one sweep over the result. May write to `out`."""
+        return self.matmul(self._with_ones(rows, dtype), matrix, dtype)
+
+    def _with_ones(self, rows: Array, dtype: Float) -> Array:
+        return self.xp.concat([rows, self.ones(rows.shape[0], dtype)[:, None]], axis=1)
 
     def over_runs(self, f: Callable[[slice], Array], size: int, width: int) -> list[Array]:
         """`f` of runs of rows that together cover `size` rows of `width` float64 columns."""

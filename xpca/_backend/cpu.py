@@ -1,7 +1,7 @@
 """NumPy on the host: cache-sized tiles, half-cost symmetric products, partial eigensolvers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -77,6 +77,24 @@ class Cpu(Backend):
         copy = aligned(array.shape, dtype)
         copy[...] = array
         return copy
+
+    def stacked_less(
+        self, parts: Iterable[tuple[slice, Array]], row: Array, n_rows: int, out: Array | None
+    ) -> Array:
+        if out is None or out.dtype != row.dtype:
+            out = np.empty((n_rows, len(row)), row.dtype)
+        for span, part in parts:
+            shifting.subtract(part, row, out[span])
+        return out
+
+    def affine(self, rows: Array, matrix: Array, dtype: Float, out: Array | None) -> Array:
+        out = out if out is not None and out.dtype == dtype else None
+        if 2 * len(matrix) < matrix.shape[1]:
+            return np.matmul(self._with_ones(rows, dtype), matrix, out=out)
+        # Adding a column to these rows would cost more than a second sweep.
+        out = np.matmul(rows, matrix[:-1], out=out)
+        shifting.subtract(out, -matrix[-1], out)
+        return out
 
     def over_runs(self, f: Callable[[slice], Array], size: int, width: int) -> list[Array]:
         rows = max(_SHORTEST_RUN, self.tile_bytes // (16 * width))

@@ -39,11 +39,15 @@ def tiles(
         if shift is None:
             np.copyto(tile, part, "unsafe")
         else:
-            _subtract(part, shift if shift.ndim == 1 else shift[span], tile)
+            subtract(part, shift if shift.ndim == 1 else shift[span], tile)
         yield span, tile
 
 
-def _subtract(values: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
+def subtract(values: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
+    """Write `values - shift` to `out`. `shift` is a row or a column."""
+    if values.size <= _SMALL // 8:
+        np.subtract(values, shift, out=out)
+        return
     # NumPy's loops are slow over short rows, so several are taken as one.
     fold = _LONG_ROW // values.shape[1]
     if fold > 1 and shift.ndim == 1 and values.flags.c_contiguous and out.flags.c_contiguous:

@@ -125,7 +125,7 @@ class Gram(Side):
         lengths = self.backend.asarray(np.sqrt(values[:live]))
         thin = self._narrow(self._spread(vectors[:, :live] / lengths), products)
         # Small pairs are lifted from what is left after the large ones cancel.
-        shift = self._shift(products, everywhere=values[live - 1] < 1e-3 * values[0])
+        shift = self._shift(products, everywhere=values[-1] < 1e-3 * values[0])
         f = _BlockLift(thin, products, _column(shift), self._factors)
         work = _cost.mapping_work(self.source, live, products)
         backend = self.source.resources.backend.holding(products)

@@ -24,6 +24,8 @@ _FIRST_COUNT = 16
 _NEAR_FLOOR = 30
 _STALLED_STEPS = 4
 _CAREFUL_TOL = 1e-6
+# As the leading pairs come apart, later steps gain about this many times what early ones did.
+_SPEEDING_UP = 2
 
 
 class Abandoned(Exception):
@@ -133,6 +135,6 @@ def _check_patience(
         gain = math.log(
             max(excesses[-2] / excesses[-1], (excesses[-3] / excesses[-1]) ** 0.5, 1.01)
         )
-        left = math.log(max(excesses[-1], 1)) / gain
+        left = math.log(max(excesses[-1], 1)) / (_SPEEDING_UP * gain)
     if left * step > patience or steps * step > 2 * patience:
         raise Abandoned

@@ -27,6 +27,8 @@ class Block(NamedTuple):
     """The file or chunk that the rows are from. Empty where `start` counts the whole input."""
     carried: Any = None
     """Whatever else belongs to these rows, such as labels, for the sink of a `map`."""
+    out: Array | None = None
+    """The host array that the block's resulting rows will go to. A function may write there."""
 
 
 Loader = Callable[[], Block]
@@ -65,6 +67,8 @@ class Work(NamedTuple):
     label: str = ""
     dense_tiles: bool = True
     """Whether it makes dense tiles of a block, which sparse products don't."""
+    operand_bytes: float = 0
+    """Size of a matrix that is read anew for each block, so that small blocks waste time."""
 
 
 @dataclass(frozen=True)

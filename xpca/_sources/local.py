@@ -74,14 +74,17 @@ class LocalSource(Source):
         """Write the rows of `f` of every block to the host array `out`."""
         if self.resources.backend is not CPU:
             return self._fetch_into(out, f, work)
-        filled = 0
+        filled, direct = 0, type(out) is np.ndarray and out.flags.c_contiguous
 
         def compute(block: Block) -> Array | None:
-            rows = CPU.asarray(f(block))
             if block.place:
-                return rows
+                return CPU.asarray(f(block))
             # Written by the workers where the position is known, which spreads the page faults.
-            out[block.start : block.start + len(rows)] = rows
+            span = slice(block.start, block.start + block.values.shape[0])
+            target = out[span] if direct else None
+            rows = f(block._replace(out=target))
+            if rows is not target:
+                out[span] = CPU.asarray(rows)
             return None
 
         def store(block: Block, rows: Array | None) -> None:

@@ -70,11 +70,14 @@ def _fastest(reader: Reader, resources: Resources, work: Work, row_bytes: float)
     if n_rows is not None and n_rows * row_seconds < _THREADS_FROM_SECONDS:
         return Schedule(max(1, n_rows), 1)
     workers, rates = backend.threads if resources.threaded else 1, backend.rates
-    fixed_seconds = _CALLS_PER_BLOCK * rates.call_seconds + 4 * work.result_bytes / rates.bandwidth
+    fixed_bytes = 4 * work.result_bytes + work.operand_bytes
+    fixed_seconds = _CALLS_PER_BLOCK * rates.call_seconds + fixed_bytes / rates.bandwidth
     worthwhile = _OVER_FIXED_COST * fixed_seconds / (row_seconds * workers)
     rows = max(worthwhile, _LONGEST_SECONDS / (row_seconds * workers))
     if row_bytes:
-        largest = max(_TILES_PER_BLOCK * backend.tile_bytes, 8 * work.result_bytes)
+        largest = max(
+            _TILES_PER_BLOCK * backend.tile_bytes, 8 * work.result_bytes, work.operand_bytes
+        )
         rows = min(rows, largest / row_bytes)
     rows = max(rows, _FEWEST_ROWS)
     if n_rows is None:

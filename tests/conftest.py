@@ -15,6 +15,8 @@ hypothesis.settings.register_profile(
     deadline=None,
     print_blob=True,
     report_multiple_bugs=False,
+    # Explaining a failure takes hundreds of fits more.
+    phases=set(hypothesis.Phase) - {hypothesis.Phase.explain},
     # The fixtures that property tests take hold no state.
     suppress_health_check=[
         hypothesis.HealthCheck.too_slow,

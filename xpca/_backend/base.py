@@ -152,10 +152,15 @@ class Backend:
             tile = values[span, :]
             tile = tile.toarray() if is_sparse(tile) else tile
             if shift is not None:
-                wide = shift.dtype == getattr(self.xp, "float64", None)
-                tile = self.asarray(tile, "float64" if wide else "float32")
-                tile = tile - (shift if shift.ndim == 1 else shift[span, :])
+                tile = self._less(tile, shift if shift.ndim == 1 else shift[span, :])
             yield span, self.asarray(tile, dtype)
+
+    def _less(self, tile: Array, shift: Array) -> Array:
+        if self.exact is not self and self.xp.isdtype(tile.dtype, "integral"):
+            # float32 would round large integers before their offset is gone.
+            return self.exact.asarray(tile, "float64") - self.exact.asarray(shift)
+        wide = shift.dtype == getattr(self.xp, "float64", None)
+        return self.asarray(tile, "float64" if wide else "float32") - shift
 
     def scale_rows(self, tile: Array, factors: Array) -> Array:
         """`tile` with each row multiplied by its factor. May overwrite a shifted tile."""

@@ -13,7 +13,7 @@ from xpca._backend import lapack, shifting, unpacked
 from xpca._backend.base import Backend, Rates, to_numpy
 from xpca._backend.memory import aligned
 from xpca._backend.threads import BLAS_THREADS, run_in_order
-from xpca._types import Array, Float, Products
+from xpca._types import STORED_AS, Array, Float, Products
 
 _MIRROR_PANEL = 96
 _FEWEST_FOLDED = 16
@@ -107,7 +107,7 @@ class Cpu(Backend):
 
     def product_rows(self, values: Array, products: Products, width: int, shifted: bool) -> int:
         if shifting.is_column_ordered(values):
-            copied = shifted or values.dtype != products
+            copied = shifted or not shifting.suits_blas(values, STORED_AS[products])
             return self.tile_rows(values, products, _COLUMN_RUN // 16 if copied else _COLUMN_RUN)
         fewest = unpacked.STRIDED_DEPTH if _is_thin(width, products) else max(256, 2 * width)
         return max(fewest, self.tile_rows(values, products) // 2)

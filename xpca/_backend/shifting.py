@@ -18,6 +18,10 @@ def is_column_ordered(values: Array) -> bool:
     return isinstance(strides, tuple) and abs(strides[0]) < abs(strides[1])
 
 
+def suits_blas(values: np.ndarray, dtype: str) -> bool:
+    return values.dtype == dtype and min(values.strides) == values.itemsize
+
+
 def tiles(
     values: np.ndarray, shift: np.ndarray | None, dtype: Float, rows: int
 ) -> Iterator[tuple[slice, np.ndarray]]:
@@ -26,8 +30,8 @@ def tiles(
     if values.size <= _SMALL and count <= rows:
         yield slice(0, count), np.asarray(values if shift is None else values - shift, dtype)
         return
-    suits_blas = values.dtype == dtype and min(values.strides) == values.itemsize
-    buffer = None if suits_blas and shift is None else aligned((min(rows, count) * width,), dtype)
+    in_place = shift is None and suits_blas(values, dtype)
+    buffer = None if in_place else aligned((min(rows, count) * width,), dtype)
     for start in range(0, count, rows):
         span = slice(start, min(start + rows, count))
         part = values[span]

@@ -18,7 +18,7 @@ from xpca._types import EPSILON, STORED_AS, Array, Products
 # Relative errors of a product in units of ε, calibrated against float64. Sparse sums run
 # through a whole block in order, where BLAS adds short runs.
 _DENSE_ROUNDING = 4
-_SPARSE_ROUNDING = 48
+_SPARSE_ROUNDING: dict[Products, int] = {"float32": 48, "float64": 8}
 _FEWEST_PADDED = 8
 
 
@@ -105,8 +105,8 @@ class Streamed(Operator):
         self._multiply = multiply
         self._terms = terms
         self._offset = offset
-        own = _DENSE_ROUNDING if source.layout.density is None else _SPARSE_ROUNDING
-        self._rounding = (own if products != "float64" else _DENSE_ROUNDING) * EPSILON[products]
+        own = _DENSE_ROUNDING if source.layout.density is None else _SPARSE_ROUNDING[products]
+        self._rounding = own * EPSILON[products]
         self._scale_rounding = rounding
 
     def multiply(self, vectors: Array) -> Array:
@@ -131,6 +131,6 @@ class Streamed(Operator):
         # A pair is a mix of products with random vectors, which reach the mean variance.
         reach = values + 1 / self.size
         residual, value = rounding_errors(self._rounding, values, reach, 1.0, self._terms)
-        uncentred = EPSILON[self.products] / 2 * self._offset * np.sqrt(values)
+        uncentred = self._rounding / 8 * self._offset * np.sqrt(values)
         mixed = 4 * EPSILON[self.products] * np.sqrt(values * values[0])
         return Errors(residual + uncentred, value + mixed)

@@ -167,7 +167,7 @@ class LocalSource(Source):
         self, f: Callable[[Block], T], work: Work, fitting: bool
     ) -> Generator[tuple[Block, T], None, None]:
         if self._feed is None:
-            finished = self._in_place(f, work)
+            finished = self._in_place(f, work, fitting)
         else:
             finished = _applied(f, self._feed.blocks(work, fitting))
         n_rows = self.layout.n_rows or self.reader.estimated_rows
@@ -182,7 +182,7 @@ class LocalSource(Source):
             raise ValueError(NO_ROWS)
 
     def _in_place(
-        self, f: Callable[[Block], T], work: Work
+        self, f: Callable[[Block], T], work: Work, fitting: bool
     ) -> Generator[tuple[Block, T], None, None]:
         plan = schedule(self._blocks, self.resources, work, copied=False)
         tasks = (partial(_apply, f, load) for load in self._blocks.loaders(plan.rows))
@@ -192,9 +192,8 @@ class LocalSource(Source):
         if threaded:
             yield from run_in_order(tasks, plan.workers)
             return
-        with self.resources.backend.serial_work(
-            (self.layout.n_rows or math.inf) * work.row_seconds
-        ):
+        seconds = (self.layout.n_rows or math.inf) * work.row_seconds if fitting else math.inf
+        with self.resources.backend.serial_work(seconds):
             yield from (task() for task in tasks)
 
 

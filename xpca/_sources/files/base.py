@@ -91,7 +91,7 @@ def loaded(block: Block) -> Loader:
 def stacked(blocks: Sequence[Block], n_columns: int) -> Block:
     if not blocks:
         return Block(np.empty((0, n_columns)))
-    values, _, weights, _, carried = zip(*blocks, strict=True)
+    values, weights, carried = zip(*((b.values, b.weights, b.carried) for b in blocks), strict=True)
     if isinstance(values[0], np.ndarray):
         whole = Block(np.concatenate(values))
     else:

@@ -33,7 +33,7 @@ class HeldReader(FormatReader):
             yield partial(self._completed, load)
 
     def _completed(self, load: Loader) -> Block:
-        block, (_, _, weights, _, carried) = load(), self.whole
+        block, weights, carried = load(), self.whole.weights, self.whole.carried
         span = slice(block.start, block.start + block.values.shape[0])
         return block._replace(
             weights=None if weights is None else weights[span],

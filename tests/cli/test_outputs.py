@@ -200,3 +200,26 @@ def test_transform_never_writes_over_its_input():
             pca.transform(data, out=out)
     assert_array_equal(np.load("X.npy"), X)
     assert_array_equal(copy, X)
+
+
+@pytest.mark.parametrize("library", ["torch", "array_api_strict"])
+def test_transform_never_writes_over_a_view_in_another_library(library):
+    xp, pca, copy = pytest.importorskip(library), xpca.PCA(2).fit(X), X.copy()
+    for data, out in ((xp.asarray(copy), copy[:, 1:3]), (copy, xp.asarray(copy)[:, 1:3])):
+        with pytest.raises(ValueError, match="the input"):
+            pca.transform(data, out=out)
+    assert_array_equal(copy, X)
+
+
+def test_transform_never_writes_over_a_stored_input():
+    h5py, zarr = pytest.importorskip("h5py"), pytest.importorskip("zarr")
+    pca, store = xpca.PCA().fit(X), zarr.create_array("X.zarr", data=X)
+    with h5py.File("X.h5", "w") as file:
+        file["X"] = X
+        for data, out in ((file["X"], file["X"]), (zarr.open("X.zarr"), store), ("X.zarr", store)):
+            with pytest.raises(ValueError, match="the input"):
+                pca.transform(data, out=out)
+        scores = pca.transform(file["X"], out=file.create_dataset("scores", X.shape, X.dtype))
+        assert_allclose(scores[:], exact_scores(X, 8), atol=1e-9)
+        assert_array_equal(file["X"][:], X)
+    assert_array_equal(store[:], X)

@@ -12,10 +12,11 @@ import array_api_compat as compat
 import numpy as np
 
 from xpca._backend import CPU, backend_of
-from xpca._output.atomic import PathLike, check_output, protect_inputs, require_space, whole_file
+from xpca._output.atomic import PathLike, check_output, require_space, whole_file
 from xpca._output.formats import Format, Npy, format_class, require_kind
+from xpca._output.overlap import files_behind, require_apart
 from xpca._sources.base import Block, Source
-from xpca._sources.memmap import memory_map, release_pages
+from xpca._sources.memmap import release_pages
 
 if TYPE_CHECKING:
     from xpca._apply import RowMap
@@ -78,7 +79,7 @@ def _narrowed(rows: np.ndarray, dtype: np.dtype, block: Block) -> np.ndarray:
 
 def _write_file(source: Source, row_map: RowMap, path: PathLike) -> None:
     kind, reader = require_kind(path), getattr(source, "reader", None)
-    check_output(path, _files_behind(reader))
+    check_output(path, files_behind(reader))
     form = format_class(kind)(
         kind,
         row_map.width,
@@ -98,22 +99,9 @@ def _write_file(source: Source, row_map: RowMap, path: PathLike) -> None:
         )
 
 
-def _files_behind(reader: Any) -> list[str]:
-    return [*getattr(reader, "paths", ()), *_mapped_file(getattr(reader, "array", None))]
-
-
-def _mapped_file(array: Any) -> list[str]:
-    mapped = memory_map(array)
-    return [] if mapped is None or mapped.filename is None else [mapped.filename]
-
-
 def _fill(source: Source, row_map: RowMap, out: Any) -> None:
     dtype, reader = _float_type(out), getattr(source, "reader", None)
-    held = getattr(reader, "array", None)
-    on_host = isinstance(out, np.ndarray) and isinstance(held, np.ndarray)
-    if out is held or (on_host and np.shares_memory(out, held)):
-        raise ValueError("out shares memory with the input. Pass another array.")
-    protect_inputs(_mapped_file(out), _files_behind(reader))
+    require_apart(out, reader)
     n_rows, filled = source.layout.n_rows, 0
 
     def require_rows(right: bool, count: object) -> None:
@@ -138,7 +126,7 @@ def _fill(source: Source, row_map: RowMap, out: Any) -> None:
 
 
 def _float_type(out: Any) -> np.dtype:
-    if not (hasattr(out, "shape") and hasattr(out, "__setitem__")) or compat.is_jax_array(out):
+    if not (hasattr(out, "dtype") and hasattr(out, "__setitem__")) or compat.is_jax_array(out):
         raise TypeError(f"out must be a path or a writable array, not {type(out).__name__}.")
     name = str(getattr(out.dtype, "name", out.dtype)).rpartition(".")[2]
     if name not in ("float16", "float32", "float64"):

@@ -32,6 +32,8 @@ class FileError(ValueError):
 class FormatReader(Reader):
     """The matrix in one file. It holds no open handle, so it can be pickled."""
 
+    array: Any = None
+    """The caller's own handle, where the matrix was passed open."""
     carried_schema: Any = None
     analysed: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()

@@ -28,4 +28,6 @@ def _open_reader(node: Any) -> Reader:
 
     if hasattr(node, "id") and not node.id.valid:
         raise ValueError("The HDF5 file is closed. Keep it open during the call, or pass its path.")
-    return tree_reader(partial(nullcontext, node), None)
+    reader = tree_reader(partial(nullcontext, node), None)
+    reader.array = node
+    return reader

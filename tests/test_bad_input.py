@@ -236,3 +236,22 @@ def test_a_covariance_too_large_for_the_machine_is_refused():
     for method in (pca.get_covariance, pca.get_precision):
         with pytest.raises(MemoryError):
             method()
+
+
+@pytest.mark.parametrize("spoil", [lambda w: np.ma.masked_greater(w, 3), lambda w: w * 1j])
+def test_masked_and_complex_weights(X, spoil):
+    with pytest.raises(ValueError, match="masked or complex"):
+        xpca.PCA(2).fit(X, sample_weight=spoil(np.arange(1.0, len(X) + 1)))
+
+
+def test_a_sparse_tensor(X):
+    with pytest.raises(ValueError, match="SciPy or CuPy"):
+        xpca.PCA(2).fit(pytest.importorskip("torch").tensor(X).to_sparse())
+
+
+def test_merge_checks_its_options_at_once(X):
+    plain, imputed = xpca.PCA(2).fit(X), xpca.PCA(2, missing="impute").fit(X)
+    with pytest.raises(ValueError, match="impute"):
+        plain.merge(imputed)
+    with pytest.raises(ValueError, match="too many"):
+        plain.set_params(n_components=999).merge(plain)

@@ -387,3 +387,24 @@ def test_too_few_iterations_warn_and_keep_the_solver(name):
 def test_fits_are_silent_away_from_a_terminal(X, capfd):
     xpca.PCA(2).fit_transform(X)
     assert capfd.readouterr() == ("", "")
+
+
+def test_out_is_not_made_a_frame(X, tmp_path):
+    pca = xpca.PCA(2).set_output(transform="pandas").fit(X)
+    out = np.empty((len(X), 2), X.dtype)
+    assert pca.transform(X, out=out) is out
+    pca.transform(X, out=tmp_path / "scores.npy")
+    assert_array_equal(np.load(tmp_path / "scores.npy"), pca.transform(X).to_numpy())
+
+
+def test_reordered_scores_are_refused(X):
+    pca = xpca.PCA(3).set_output(transform="pandas")
+    with pytest.raises(ValueError, match="out of order"):
+        pca.inverse_transform(pca.fit_transform(X).iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_model_with_too_few_rows_so_far_can_be_shown(X, rows):
+    pca = xpca.PCA(3).partial_fit(X[:rows])
+    assert not hasattr(pca, "components_")
+    assert "PCA" in pca._repr_html_()

@@ -222,6 +222,11 @@ class Inverse(Reconstruction):
                 f"The scores have {given} columns, but the model has {count} components. Pass the "
                 "output of transform."
             )
+        names = tuple(map(str, source.layout.names or ()))
+        for prefix, first in (("pca", 0), ("PC", 1)):
+            ordered = tuple(f"{prefix}{first + number}" for number in range(count))
+            if names != ordered and set(names) == set(ordered):
+                raise ValueError(f"The scores' columns are out of order. Put {ordered[0]} first.")
 
     def _completion(self) -> None:
         return None

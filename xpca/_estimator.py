@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import asdict
+from functools import wraps
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
@@ -15,7 +16,7 @@ from xpca._backend import CPU
 from xpca._columns import require_same_columns, warn_if_unnamed
 from xpca._fit import fit
 from xpca._fitted import Fitted, State, warn_if_short
-from xpca._incremental import Accumulated
+from xpca._incremental import Accumulated, require_incremental
 from xpca._model import NUMBERED_COLUMNS, Model
 from xpca._options import Options, require_choice
 from xpca._sources import Source, open_source
@@ -117,7 +118,9 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """A new model of both models' rows, with this one's parameters."""
         if not isinstance(other, PCA):
             raise TypeError(f"merge takes another xpca.PCA, not {type(other).__name__}.")
-        both = self._fitted.accumulated().merged(other._fitted.accumulated(), self._options())
+        options = self._options()
+        require_incremental(options, self.n_features_in_)
+        both = self._fitted.accumulated().merged(other._fitted.accumulated(), options)
         merged = clone(self)
         merged._state = State(both, self._state.home)
         return merged
@@ -245,6 +248,19 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         source = self._open(X, weights, names)
         warn_if_unnamed(source.layout, names)
         return source
+
+
+def _unframed_with_out(framed: Any) -> Any:
+    """scikit-learn's `set_output` would make a frame of whatever `transform` returns."""
+
+    @wraps(framed)
+    def transform(self: PCA, X: Any, out: Any = None) -> Array:
+        return framed(self, X) if out is None else framed.__wrapped__(self, X, out)
+
+    return transform
+
+
+PCA.transform = _unframed_with_out(PCA.transform)  # type: ignore[method-assign]
 
 
 def load(path: str | os.PathLike[str]) -> PCA:

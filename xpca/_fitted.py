@@ -27,7 +27,7 @@ class State:
 
     def model(self, whiten: bool) -> Model:
         if whiten not in self.models:
-            model = self.result if isinstance(self.result, Model) else self.result.model
+            model = self.result if isinstance(self.result, Model) else _solved(self.result)
             if isinstance(self.result, Accumulated) and not self.models:
                 warn_if_short(model)
             if whiten != model.options.whiten:
@@ -37,6 +37,17 @@ class State:
 
     def accumulated(self) -> Accumulated:
         return Accumulated.of_model(self.result) if isinstance(self.result, Model) else self.result
+
+
+def _solved(batches: Accumulated) -> Model:
+    wanted, moments = batches.options.n_components, batches.moments
+    if moments.counted < 2 or (isinstance(wanted, int) and moments.n_rows < wanted):
+        # This error is an AttributeError too, so `hasattr` and a notebook's display work.
+        raise NotFittedError(
+            f"This PCA has seen {moments.counted} sample(s) with a weight above zero, too few for "
+            f"n_components={wanted!r}, and at least two are needed. Add rows with partial_fit."
+        )
+    return batches.model
 
 
 def warn_if_short(model: Model) -> None:

@@ -24,6 +24,15 @@ from xpca._sources.schedule import least_bytes
 from xpca._standardising import Standardising, take_moments
 
 
+def require_incremental(options: Options, n_columns: int) -> None:
+    check_shape(None, n_columns, options)
+    require_solver_counts(options)
+    if options.missing == "impute":
+        raise ValueError(
+            "missing='impute' reads the data many times. Use fit, not partial_fit or merge."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Accumulated:
     moments: Moments
@@ -36,12 +45,7 @@ class Accumulated:
     @classmethod
     def of_source(cls, source: Source, options: Options) -> Accumulated:
         layout = source.layout
-        check_shape(None, layout.n_columns, options)
-        require_solver_counts(options)
-        if options.missing == "impute":
-            raise ValueError(
-                "missing='impute' reads the data many times. Use fit, not partial_fit."
-            )
+        require_incremental(options, layout.n_columns)
         form: Form = "factor" if options.solver == "svd" else "scatter"
         needed = least_bytes(moments_work(source, form, "float64"), layout.n_columns)
         source.resources.budget.require(needed, "partial_fit's d × d state", "use fit")
@@ -54,6 +58,7 @@ class Accumulated:
 
     @classmethod
     def of_model(cls, model: Model) -> Accumulated:
+        require_incremental(model.options, len(model.mean))
         if model.moments is None:
             raise ValueError(
                 "This model didn't keep the d × d state that partial_fit and merge need. Fit it "

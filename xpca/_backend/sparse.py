@@ -116,9 +116,9 @@ def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array]:
             columns.data *= columns.data
             squares += columns @ weights[span]
         mean = sums / total
-        # Taking the mean's part away loses at most two digits. Columns with a larger one are
-        # nearly full, and are done again as dense ones.
-        cancelling = xp.nonzero((sums * mean >= 0.99 * squares) & (sums != 0))[0]
+        # Taking the mean's part away loses at most a bit. Columns with a larger one are over
+        # half full, and are done again as dense ones.
+        cancelling = xp.nonzero((sums * mean >= squares / 2) & (sums != 0))[0]
         squares -= sums * mean
         if len(cancelling):
             dense = _dense_columns(values, cancelling)

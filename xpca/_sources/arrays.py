@@ -121,8 +121,12 @@ def _as_array(data: Any) -> Array:
         )
     if isinstance(data, np.ndarray | np.generic) or not compat.is_array_api_obj(data):
         return np.asarray(data)
+    if not compat.is_torch_array(data):
+        return data
+    if str(data.layout) != "torch.strided":
+        raise ValueError("Sparse tensors are not supported. Pass a SciPy or CuPy sparse matrix.")
     # A fit is not differentiable, and a graph of every block would hold all their copies.
-    return data.detach() if compat.is_torch_array(data) else data
+    return data.detach()
 
 
 def _describe_type(array: Array, xp: Any) -> tuple[Float, int]:

@@ -16,7 +16,11 @@ from xpca._sources.base import Block, Loader, Reader
 def checked_weights(weights: Any) -> np.ndarray:
     """`weights` as a float64 vector on the host, all finite and none negative."""
     is_array = hasattr(weights, "__dlpack__") and hasattr(weights, "device")
-    weights = np.asarray(to_numpy(weights) if is_array else weights, np.float64)
+    masked = np.ma.is_masked(weights)
+    weights = np.asarray(to_numpy(weights) if is_array else weights)
+    if masked or weights.dtype.kind == "c":
+        raise ValueError("sample_weight has masked or complex values. Pass real numbers.")
+    weights = np.asarray(weights, np.float64)
     if weights.ndim != 1:
         raise ValueError(f"sample_weight must be one-dimensional, not of shape {weights.shape}.")
     if len(weights) and not (weights.min() >= 0 and np.isfinite(weights.max())):

@@ -10,6 +10,7 @@ import pytest
 import reference
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import decomposition
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
@@ -220,3 +221,33 @@ def test_the_last_axis_of_wide_data_needs_no_stronger_route(rng, dtype):
 def test_a_long_ascent_keeps_its_basis_orthonormal(rng):
     values = rng.standard_normal((3000, 160), np.float32)
     reference.assert_contract(xpca.PCA(20, solver="gradient").fit(values), values)
+
+
+@pytest.mark.parametrize("size", [3e3, 3e4])
+@pytest.mark.parametrize(("shape", "hit"), [((5003, 130), 130), ((5003, 50), 2), ((100_000, 8), 8)])
+def test_an_outlier_does_not_swamp_the_rows_after_it(solver, rng, shape, hit, size):
+    values = rng.standard_normal(shape) + 5
+    values[:, :2] += np.outer(rng.standard_normal(len(values)), [2, -2])
+    values[4502, :hit] += size
+    values = values.astype(np.float32)
+    reference.assert_contract(xpca.PCA(2, solver=solver).fit(values), values)
+
+
+def test_a_large_column_of_wide_data_does_not_swamp_the_others(solver, rng):
+    values = reference.decaying(300, 1000) * 10
+    values[:, 900] += rng.choice([-1e4, 1e4], 300)
+    values = values.astype(np.float32)
+    reference.assert_contract(xpca.PCA(2, solver=solver).fit(values), values)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e21])
+def test_units_whose_squares_leave_float32(solver, backend, unit):
+    plain = reference.decaying(20, 300)
+    values = (plain * unit).astype(np.float32)
+    pca = xpca.PCA(2, solver=solver, scale=True).fit(backend.asarray(values))
+    expected = reference.Reference(values, scale=True).variances[:2]
+    assert_allclose(reference.to_numpy(pca.explained_variance_), expected, rtol=1e-4)
+    likelihood = xpca.PCA(2, solver=solver).fit(values).score(values)
+    assert likelihood + 300 * np.log(unit) == pytest.approx(
+        decomposition.PCA(2, svd_solver="full").fit(plain).score(plain), abs=0.05
+    )

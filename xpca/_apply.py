@@ -181,7 +181,7 @@ def _expanded(forms: _Forms, scores: Array, out: Array | None) -> Array:
 
 
 def _split(forms: _Forms, values: Array) -> Iterator[tuple[Array, Array]]:
-    """For each tile, the unwhitened scores and the squared distances from the components' span."""
+    """For each tile, the unwhitened scores and what the components leave of its rows."""
     backend, components = forms.backend, forms.components
     shift, remainder, factors = forms.standardising
     rows = backend.tile_rows(values, forms.dtype, 64)
@@ -191,7 +191,11 @@ def _split(forms: _Forms, values: Array) -> Iterator[tuple[Array, Array]]:
         scores = backend.matmul(tile, components.mT, forms.dtype)
         # Subtracted, since ‖x‖² − ‖scores‖² would lose the small errors.
         tile -= backend.matmul(scores, components, forms.dtype)
-        yield scores, backend.column_squares(tile.mT)
+        yield scores, tile
+
+
+def _row_squares(forms: _Forms, rows: Array) -> Array:
+    return forms.backend.column_squares(rows.mT)
 
 
 class Scores(RowMap):
@@ -241,7 +245,7 @@ class SquaredErrors(RowMap):
     width = 1
 
     def _map(self, forms: _Forms, block: Block) -> Array:
-        errors = [errors for _, errors in _split(forms, block.values)]
+        errors = [_row_squares(forms, rest) for _, rest in _split(forms, block.values)]
         return forms.backend.stacked(errors)[:, None]
 
 
@@ -251,7 +255,7 @@ class HotellingT2(RowMap):
     def _map(self, forms: _Forms, block: Block) -> Array:
         scores = _scores(forms, block.values)
         whitened = scores if self.model.options.whiten else scores * forms.whitening
-        return forms.backend.column_squares(whitened.mT)[:, None]
+        return _row_squares(forms, whitened)[:, None]
 
 
 class LogLikelihoods(RowMap):
@@ -263,12 +267,14 @@ class LogLikelihoods(RowMap):
         self._noise_root = _gaussian.noise_precision(model) ** 0.5
 
     def _map(self, forms: _Forms, block: Block) -> Array:
-        backend, root = forms.backend, self._noise_root
-        distances = [
-            backend.column_squares((scores * forms.whitening).mT) + errors * root * root
-            for scores, errors in _split(forms, block.values)
-        ]
-        return (self._normaliser - backend.stacked(distances) / 2)[:, None]
+        distances = []
+        for scores, rest in _split(forms, block.values):
+            # Before squaring, which could leave float32's range.
+            rest *= self._noise_root
+            distances.append(
+                _row_squares(forms, scores * forms.whitening) + _row_squares(forms, rest)
+            )
+        return (self._normaliser - forms.backend.stacked(distances) / 2)[:, None]
 
     def mean(self, source: Source) -> float:
         self.check(source)

@@ -51,7 +51,7 @@ class Budget:
     def require(self, size: float, job: str, remedy: str = "ask for fewer components") -> None:
         if self.allows(size):
             return
-        needs = f"{job} needs {format_size(size)} of working memory"
+        needs = f"{job} needs at least {format_size(size)} of working memory"
         if self.stated is None:
             raise BudgetError(
                 f"{needs}, and {self.backend.name} can spare {format_size(self.limit)}. "

@@ -13,6 +13,11 @@ from xpca._types import EPSILON, STORED_AS, Array, Products
 # Rounding in a float32 sum grows with its length, so sums move to float64 this often.
 _NARROW_ROWS = 16384
 _NARROW_TERMS = 64
+# A float32 sum this many times its usual term starts to lose such terms, as many as BLAS adds in
+# one run, each worth up to half an ε of the sum.
+_SWAMPING = 2**18
+_LOST_TERMS = 256
+_USUAL_ROWS = 8
 # Under this many rows, a symmetric product spends its time on the d × d sum.
 SCATTER_ROWS = 384
 # Refactoring the triangle with each tile is waste, so tiles are this many times as tall.
@@ -91,17 +96,35 @@ def sum_of_squares(
     """Σ tileᵀtile in float64 (its lower triangle if `crossed`, else its diagonal), and the
     relative rounding error of its entries."""
     total = Sum(backend, rows)
-    rounding = None
+    rounding, usual, count = None, None, 0
     for tile in tiles:
         if crossed:
             term = backend.add_scatter(total.narrow, tile, products)
         else:
             term = backend.column_squares(tile)
         if rounding is None:
-            diagonal = backend.xp.linalg.diagonal(term) if crossed else term
-            rounding = _rounding(backend, tile, diagonal, products)
+            rounding = _rounding(backend, tile, _squares(backend, term), products)
+            usual = None if products == "float64" else _usual_squares(backend.exact, tile)
+        count += tile.shape[0]
         (total.update if crossed else total.add)(term)
-    return total.total(), rounding
+    result = total.total()
+    if usual is not None:
+        # Terms that follow an outlier are lost whole, so their errors add up instead of cancelling.
+        exact = backend.exact
+        swamped = (_squares(exact, result) > (_SWAMPING + 4 * count) * usual) & (usual > 0)
+        columns = exact.xp.sum(exact.asarray(swamped, "float64"))
+        rounding = rounding + _LOST_TERMS * EPSILON["float32"] * columns
+    return result, rounding
+
+
+def _squares(backend: Backend, sums: Array) -> Array:
+    return backend.xp.linalg.diagonal(sums) if sums.ndim == 2 else sums
+
+
+def _usual_squares(exact: Backend, tile: Array) -> Array:
+    """For each column, the second largest square among a few rows."""
+    sample = exact.asarray(tile[:: max(1, tile.shape[0] // _USUAL_ROWS), :], "float64")
+    return exact.xp.sort(sample * sample, axis=0)[max(0, sample.shape[0] - 2), :]
 
 
 def _rounding(backend: Backend, tile: Array, squares: Array, products: Products) -> Array | float:

@@ -22,7 +22,16 @@ SPECTRA = {
     "ill-conditioned": lambda size: np.geomspace(1, 1e-12, size),
     "rank-deficient": lambda size: 1 / np.arange(1, size // 3 + 2),
 }
-QUIRKS = ["", "sorted", "outlier", "constant column", "repeated column", "mixed units", "zeros"]
+QUIRKS = [
+    "",
+    "sorted",
+    "outlier",
+    "swamping outlier",
+    "constant column",
+    "repeated column",
+    "mixed units",
+    "zeros",
+]
 OFFSETS = {"float16": [0, 3], "float32": [0, 3, 1e4], "float64": [0, 3, 1e4, 1.7e9]}
 UNITS = {"float32": [1, 1e-15, 1e15], "float64": [1, 1e-15, 1e15, 1e-100, 1e100]}
 WEIGHTS = {
@@ -75,6 +84,10 @@ class Data:
                 values[: self.n_rows // 2] += 3 * rng.standard_normal(self.n_columns)
             case "outlier":
                 values[rng.choice([0, -1])] *= 300
+            case "swamping outlier":
+                values[self.n_rows // 3, : rng.integers(1, self.n_columns + 1)] += (
+                    10 ** rng.uniform(2, 4)
+                )
             case "constant column":
                 values[:, self.n_columns // 2] = 0.1
             case "repeated column":

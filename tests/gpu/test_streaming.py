@@ -115,7 +115,7 @@ def test_the_default_budget_is_a_share_of_the_devices_free_memory(device):
 
 
 def test_a_budget_that_is_too_small_is_refused_before_any_copy(device):
-    with pytest.raises(BudgetError, match=r"needs \d+.*Set memory to"):
+    with pytest.raises(BudgetError, match=r"needs at least \d+.*Set memory to"):
         column_sums(source_on(device, memory=2000))
     assert not device.sent
 

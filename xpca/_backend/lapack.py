@@ -86,8 +86,14 @@ def _tridiagonal_pairs(
         found, values, vectors, failed = lapack.dstemr(diagonal, np.append(beside, 0), *span)
         # It can fail, or lose pairs, inside a tie.
         if not failed and found == count:
-            return values[:count], vectors[:, :count]
+            return values[:count], _straightened(vectors[:, :count])
     values, vectors, failed = lapack.dstevd(diagonal, beside)
     if failed:
         raise np.linalg.LinAlgError("The eigenvalues did not converge.")
     return values, vectors
+
+
+def _straightened(vectors: np.ndarray) -> np.ndarray:
+    """MRRR's vectors are orthogonal only to about nε. Each loses its parts along the later ones."""
+    gemm = scipy.linalg.blas.dgemm
+    return vectors - gemm(1.0, vectors, np.tril(gemm(1.0, vectors, vectors, trans_a=1), -1))

@@ -140,8 +140,7 @@ class Gram(Side):
         # Each product takes one factor of the unit, which keeps both within float32's range.
         unit = math.sqrt(self.standardising.trace) if self.standardising.scale is None else 1.0
         thin = self._narrow(self._spread(vectors) / unit, products)
-        weights = (self._factors * unit) ** 2
-        f = BlockProduct(thin, products, _column(shift), row_weights=weights)
+        f = BlockProduct(thin, products, _column(shift), row_factors=self._factors * unit)
         return self._centred(self._run(f, blocks).product) / unit
 
     def _centred(self, columns: Array) -> Array:

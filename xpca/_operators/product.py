@@ -52,8 +52,8 @@ class BlockProduct:
     products: Products
     shift: np.ndarray | None
     centre: Array | None = None
-    row_weights: np.ndarray | None = None
-    """For a transposed source. Otherwise the block's own weights count, over `weight_unit`."""
+    row_factors: np.ndarray | None = None
+    """√w, for a transposed source. Otherwise w is the block's own weights over `weight_unit`."""
     weight_unit: float = 1.0
 
     def __call__(self, block: Block) -> Product:
@@ -74,13 +74,16 @@ class BlockProduct:
                     scores -= centre
                 if weights is not None:
                     scores = backend.scale_rows(scores, weights[span])
+                if self.row_factors is not None and weights is not None:
+                    # One at a time, since a factor's square may be beyond float32.
+                    scores = backend.scale_rows(scores, weights[span])
                 product.add(operand.transposed_times(scores))
                 sums.add(backend.column_sums(scores))
             return Product(product.total(), sums.total())
 
     def _weights(self, block: Block) -> Array | None:
-        if self.row_weights is not None:
-            return rows_of(block, self.row_weights)
+        if self.row_factors is not None:
+            return rows_of(block, self.row_factors)
         return None if block.weights is None else to_numpy(block.weights) / self.weight_unit
 
 

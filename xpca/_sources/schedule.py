@@ -12,6 +12,8 @@ _BLOCKS_PER_WORKER = 4
 # ...if each is this many times the cost of starting it and merging its result.
 _OVER_FIXED_COST = 40
 _CALLS_PER_BLOCK = 50
+# A result is mapped, zeroed, widened and merged.
+_SWEEPS_PER_RESULT = 12
 # An interrupt waits for the blocks under way, and progress is shown by them.
 _LONGEST_SECONDS = 0.5
 # Loaded rows and outputs stay in the last-level cache, in memory that the allocator reuses.
@@ -70,7 +72,7 @@ def _fastest(reader: Reader, resources: Resources, work: Work, row_bytes: float)
     if n_rows is not None and n_rows * row_seconds < _THREADS_FROM_SECONDS:
         return Schedule(max(1, n_rows), 1)
     workers, rates = backend.threads if resources.threaded else 1, backend.rates
-    fixed_bytes = 4 * work.result_bytes + work.operand_bytes
+    fixed_bytes = _SWEEPS_PER_RESULT * work.result_bytes + work.operand_bytes
     fixed_seconds = _CALLS_PER_BLOCK * rates.call_seconds + fixed_bytes / rates.bandwidth
     worthwhile = _OVER_FIXED_COST * fixed_seconds / (row_seconds * workers)
     rows = max(worthwhile, _LONGEST_SECONDS / (row_seconds * workers))

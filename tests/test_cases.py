@@ -251,3 +251,15 @@ def test_units_whose_squares_leave_float32(solver, backend, unit):
     assert likelihood + 300 * np.log(unit) == pytest.approx(
         decomposition.PCA(2, svd_solver="full").fit(plain).score(plain), abs=0.05
     )
+
+
+@pytest.mark.parametrize("kind", ["normal", "rare ones", "long tails", "trend"])
+def test_everyday_columns_are_not_taken_for_swamped(rng, kind):
+    values = rng.standard_normal((100_000, 60)) / np.sqrt(np.arange(1, 61))
+    if kind == "rare ones":
+        values[:, 30:] = rng.random((len(values), 30)) < np.geomspace(1e-4, 0.1, 30)
+    elif kind == "long tails":
+        values = np.exp(values)
+    elif kind == "trend":
+        values[:, 0] = np.linspace(0, 4, len(values))
+    assert xpca.PCA(5).fit(values.astype(np.float32)).report_.passes == 1

@@ -36,7 +36,7 @@ LAYERS = [
     "_orthonormal _standardising _kernels",
     "_moments",
     "_tiles _cost _accuracy _options _count _anderson",
-    "_sources",
+    "_sources _rounding",
     "_budget",
     "_backend",
     "_types",

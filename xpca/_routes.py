@@ -24,11 +24,13 @@ from xpca._types import EPSILON, Array, Products
 
 METHODS = {"krylov": krylov, "gradient": gradient}
 
-_SAMPLE_STEP = 8
+# One row in so many. A sample errs mostly along small axes, which the first whole pass removes.
+_SPARSEST_SAMPLE = 16
+_DENSEST_SAMPLE = 4
 # A sample's axes are only good to about a tenth, which a few steps reach.
 _SAMPLE_STEPS = 4
 _SAMPLE_TOL = 0.05
-_SAMPLE_ROWS_PER_COLUMN = 16
+_SAMPLE_ROWS_PER_COLUMN = 32
 # A sample may lack an axis altogether. This much noise shows it in the first residuals.
 _SAMPLE_NOISE = 0.03
 # Outside this range of variances, float32 products could overflow or underflow.
@@ -91,12 +93,13 @@ def _sample_start(side: Side, route: Route, goal: Goal) -> Array | None:
     """Axes of rows from all over the data, where they save more than they cost."""
     if not isinstance(goal.extent, int):
         return None
-    size, rows = side.source.layout.n_columns, side.terms // _SAMPLE_STEP
+    size = side.source.layout.n_columns
     width, blocks = _cost.block_width(goal.extent, size), BLOCKS[route.solver]
     whole_pass = side.streamed(route.products, blocks).seconds(width)
     algebra = _SAMPLE_STEPS * _cost.step_seconds(side.backend, size, width)
-    worthwhile = rows >= _SAMPLE_ROWS_PER_COLUMN * width and algebra < whole_pass and width < size
-    sample = side.sampled(_SAMPLE_STEP) if worthwhile else None
+    step = min(_SPARSEST_SAMPLE, side.terms // (_SAMPLE_ROWS_PER_COLUMN * width))
+    worthwhile = step >= _DENSEST_SAMPLE and algebra < whole_pass and width < size
+    sample = side.sampled(step) if worthwhile else None
     if sample is None:
         return None
     operator = sample.streamed(route.products, blocks)

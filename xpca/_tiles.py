@@ -7,17 +7,13 @@ import numpy as np
 
 from xpca._backend import Backend, backend_of, is_sparse, to_numpy
 from xpca._backend.sparse import Shifted
+from xpca._rounding import sampled_rounding, swamping, usual_squares
 from xpca._sources import Block
-from xpca._types import EPSILON, STORED_AS, Array, Products
+from xpca._types import STORED_AS, Array, Products
 
 # Rounding in a float32 sum grows with its length, so sums move to float64 this often.
 _NARROW_ROWS = 16384
 _NARROW_TERMS = 64
-# A float32 sum this many times its usual term starts to lose such terms, as many as BLAS adds in
-# one run, each worth up to half an ε of the sum.
-_SWAMPING = 2**18
-_LOST_TERMS = 256
-_USUAL_ROWS = 8
 # Under this many rows, a symmetric product spends its time on the d × d sum.
 SCATTER_ROWS = 384
 # Refactoring the triangle with each tile is waste, so tiles are this many times as tall.
@@ -103,40 +99,15 @@ def sum_of_squares(
         else:
             term = backend.column_squares(tile)
         if rounding is None:
-            rounding = _rounding(backend, tile, _squares(backend, term), products)
-            usual = None if products == "float64" else _usual_squares(backend.exact, tile)
+            diagonal = backend.xp.linalg.diagonal(term) if crossed else term
+            rounding = sampled_rounding(backend.exact, tile, diagonal, products)
+            if crossed and products == "float32":
+                usual = usual_squares(backend.exact, tile)
         count += tile.shape[0]
         (total.update if crossed else total.add)(term)
-    result = total.total()
     if usual is not None:
-        # Terms that follow an outlier are lost whole, so their errors add up instead of cancelling.
-        exact = backend.exact
-        swamped = (_squares(exact, result) > (_SWAMPING + 4 * count) * usual) & (usual > 0)
-        columns = exact.xp.sum(exact.asarray(swamped, "float64"))
-        rounding = rounding + _LOST_TERMS * EPSILON["float32"] * columns
-    return result, rounding
-
-
-def _squares(backend: Backend, sums: Array) -> Array:
-    return backend.xp.linalg.diagonal(sums) if sums.ndim == 2 else sums
-
-
-def _usual_squares(exact: Backend, tile: Array) -> Array:
-    """For each column, the second largest square among a few rows."""
-    sample = exact.asarray(tile[:: max(1, tile.shape[0] // _USUAL_ROWS), :], "float64")
-    return exact.xp.sort(sample * sample, axis=0)[max(0, sample.shape[0] - 2), :]
-
-
-def _rounding(backend: Backend, tile: Array, squares: Array, products: Products) -> Array | float:
-    """Worst-case bounds are some 200 times too high, so one tile is redone in float64."""
-    if products == "float64":
-        # Nothing wider to compare with. Rounding walks at random over the length of a sum.
-        return min(12.0, 1 + tile.shape[0] ** 0.5 / 2) * EPSILON[products]
-    exact = backend.exact
-    true = exact.column_squares(exact.asarray(tile, "float64"))
-    error = exact.xp.abs(exact.asarray(squares, "float64") - true) / (true + 1e-300)
-    # Shifting the values and adding up the tiles round too.
-    return exact.xp.max(error) + 3 * EPSILON["float32"]
+        rounding = rounding + swamping(backend.exact, total.total(), usual, count)
+    return total.total(), rounding
 
 
 def larger(left: Array | float, right: Array | float) -> Array | float:

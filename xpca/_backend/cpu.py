@@ -28,7 +28,7 @@ _COLUMN_RUN = 8192
 # Waking BLAS's threads leaves them spinning for about this long, on the cores a pass needs.
 _SPIN_SECONDS = 0.05
 # BLAS itself keeps work this small on one thread.
-_UNTHREADED_SECONDS = 5e-5
+_UNTHREADED_SECONDS = 4e-6
 
 
 @cache

@@ -1,10 +1,11 @@
 """Blocks on all cores, each with a one-thread BLAS, within the user's own thread limits."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import repeat
 from typing import TypeVar
@@ -89,6 +90,20 @@ class _BlasThreads:
 BLAS_THREADS = _BlasThreads()
 
 
+def _cpus_to_fill(workers: int) -> list[int]:
+    cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return cpus if len(cpus) == workers else []
+
+
+def _move_to_free_cpu(cpus: list[int]) -> None:
+    """Linux may leave new threads on one CPU for a whole pass. This pins none for long."""
+    if cpus:
+        allowed = os.sched_getaffinity(0)
+        with suppress(OSError):
+            os.sched_setaffinity(0, [cpus.pop()])
+            os.sched_setaffinity(0, allowed)
+
+
 def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:
     """The results of `tasks` in order, with at most `workers + 1` of them under way.
 
@@ -104,7 +119,7 @@ def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T,
                 return task()
 
         prefix = f"xpca-{id(on_a_core):x}"
-        pool = ThreadPoolExecutor(workers, prefix)
+        pool = ThreadPoolExecutor(workers, prefix, _move_to_free_cpu, [_cpus_to_fill(workers)])
         pending: deque[Future[T]] = deque()
         try:
             for task in tasks:

@@ -42,7 +42,7 @@ def product(left: np.ndarray, thin: np.ndarray) -> np.ndarray:
     if left.strides[1] == left.itemsize:
         deepest = _LARGEST // (2 * _KERNEL_ROWS * width)
     else:
-        deepest = max(STRIDED_DEPTH, _LARGEST // (height * width))
+        deepest = max(2 * STRIDED_DEPTH, _LARGEST // (height * width))
     step = -(-depth // -(-depth // deepest))
     rows = min(height, _LARGEST // (step * width))
     rows -= rows % _KERNEL_ROWS if rows < height else 0

@@ -123,7 +123,8 @@ class Gram(Side):
         """`count` orthonormal axes: those of the pairs with variance, then any others."""
         live = int(np.count_nonzero(values))
         lengths = self.backend.asarray(np.sqrt(values[:live]))
-        thin = self._narrow(self._spread(vectors[:, :live] / lengths), products)
+        with self._beside_a_pass(vectors):
+            thin = self._narrow(self._spread(vectors[:, :live] / lengths), products)
         # Small pairs are lifted from what is left after the large ones cancel.
         shift = self._shift(products, everywhere=values[-1] < 1e-3 * values[0])
         f = _BlockLift(thin, products, _column(shift), self._factors)
@@ -139,9 +140,12 @@ class Gram(Side):
         products, shift, blocks = passes
         # Each product takes one factor of the unit, which keeps both within float32's range.
         unit = math.sqrt(self.standardising.trace) if self.standardising.scale is None else 1.0
-        thin = self._narrow(self._spread(vectors) / unit, products)
+        with self._beside_a_pass(vectors):
+            thin = self._narrow(self._spread(vectors) / unit, products)
         f = BlockProduct(thin, products, _column(shift), row_factors=self._factors * unit)
-        return self._centred(self._run(f, blocks).product) / unit
+        product = self._run(f, blocks).product
+        with self._beside_a_pass(vectors):
+            return self._centred(product) / unit
 
     def _centred(self, columns: Array) -> Array:
         """Centres and weighs each column over the n rows."""

@@ -5,9 +5,10 @@ They have the same eigenvalues, so a fit takes the smaller.
 
 import math
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from copy import copy
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,13 +34,19 @@ def full_columns(mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return np.abs(mean) > _FULL_COLUMN * np.sqrt(variances)
 
 
+def _length(vector: np.ndarray) -> float:
+    # `norm` would wake BLAS's threads, which then spin through the next pass.
+    with np.errstate(over="ignore"):
+        return math.sqrt(np.square(vector).sum())
+
+
 def _shifted_columns(standardising: Standardising, sparse: bool) -> np.ndarray | bool:
     """Which columns to shift before a product."""
     mean = standardising.columns.mean
     if sparse:
         return full_columns(mean, standardising.variances)
     small = standardising.columns.n_rows * len(mean) < _CHEAP_TO_SHIFT
-    return small or bool(np.linalg.norm(mean * standardising.factors) > _HARMLESS_OFFSET)
+    return small or _length(mean * standardising.factors) > _HARMLESS_OFFSET
 
 
 class Passes(NamedTuple):
@@ -73,7 +80,7 @@ class Side(ABC):
     def streamed(self, products: Products, blocks: int) -> Streamed:
         """The matrix as a product, for a solver that holds a basis of `blocks` blocks."""
         standardising, shift = self.standardising, self._shift(products)
-        offset = float(np.linalg.norm(standardising.remainder(shift) * standardising.factors))
+        offset = _length(standardising.remainder(shift) * standardising.factors)
         scaling = 0.0 if standardising.scale is None else standardising.columns.rounding
         multiply = partial(self._multiply, Passes(products, shift, blocks))
         return Streamed(self.source, products, multiply, self.terms, offset, scaling)
@@ -91,6 +98,11 @@ class Side(ABC):
         backend = self.source.resources.backend.holding(products)
         return backend.contiguous(array, STORED_AS[products])
 
+    def _beside_a_pass(self, vectors: Array) -> AbstractContextManager[Any]:
+        return self.backend.serial_work(
+            16 * math.prod(vectors.shape) / self.backend.rates.bandwidth
+        )
+
     def _run(self, f: BlockProduct, blocks: int) -> Product:
         work = _cost.product_work(self.source, f.thin.shape[1], f.products, blocks)
         product, sums = self.source.reduce(f, add_products, work)
@@ -106,7 +118,8 @@ class Covariance(Side):
         factors = backend.asarray(standardising.factors * (columns.squares > 0))[:, None]
         remainder = backend.asarray(standardising.remainder(shift))
         thin = self._narrow(vectors * factors, products)
-        centre = self._narrow(remainder @ backend.asarray(thin, "float64"), products)
+        with self._beside_a_pass(vectors):
+            centre = self._narrow(remainder @ backend.asarray(thin, "float64"), products)
         unit = columns.weight / columns.n_rows
         f = BlockProduct(thin, products, shift, centre, weight_unit=unit)
         product, sums = self._run(f, blocks)

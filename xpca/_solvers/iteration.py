@@ -71,7 +71,7 @@ def iterate(
             short = not isinstance(goal.extent, int) and goal.wanted(hoped[:room]) > room
             if (done and not short) or len(history) >= goal.max_iter:
                 break
-            active = (excess > 1) | (len(history) == 1)
+            active = _active(excess > 1, room) if len(history) > 1 else np.ones(len(excess))
             scales = active / np.maximum(ritz.norms, floor)
             directions = space.orthonormalised(ritz.outside, ritz.overlaps, scales)
             if short:
@@ -113,6 +113,12 @@ def _first_directions(
         vectors = backend.xp.concat([start[:, :warm], vectors[:, warm:]], axis=1)
     # A nearly square random matrix is too ill-conditioned for its Gram matrix.
     return backend.xp.linalg.qr(vectors)[0] if 2 * width > size else space.new_directions(vectors)
+
+
+def _active(unfinished: np.ndarray, wanted: int) -> np.ndarray:
+    """The unfinished wanted pairs, and as many spare ones as the same product has room for."""
+    room = _cost.padded_width(int(unfinished[:wanted].sum()) + 1)
+    return unfinished & (np.cumsum(unfinished) <= room)
 
 
 def _stalled(excesses: list[float], over_floor: np.ndarray) -> bool:

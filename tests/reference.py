@@ -223,7 +223,9 @@ def _assert_derived_attributes(fit: _Fit) -> None:
 
     total = reference.total_variance
     ratios = fit.variances / (total or 1)
-    assert_within(pca.explained_variance_ratio_, ratios, rounding * ratios + fit.tiny, "ratio")
+    # A subnormal variance has fewer digits than its ratio.
+    bound = rounding * ratios + fit.tiny + fit.tiny / (total or 1)
+    assert_within(pca.explained_variance_ratio_, ratios, bound, "ratio")
     assert np.all(to_numpy(pca.explained_variance_ratio_) <= 1)
     singular = np.sqrt(fit.variances) * np.sqrt(reference.n_rows - 1)
     assert_within(pca.singular_values_, singular, rounding * singular, "singular_values_")

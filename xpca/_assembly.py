@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpca._accuracy import Goal
+from xpca._accuracy import Goal, Verdict, allowed_residual
 from xpca._backend import CPU, to_numpy
 from xpca._model import NUMBERED_COLUMNS, Model, Report
 from xpca._moments import Moments
@@ -47,7 +47,7 @@ def model_of(
         components = np.eye(count, layout.n_columns, dtype=goal.dtype)
         shares, residuals, converged = np.zeros(count), np.zeros(count), True
     else:
-        shares, residuals, converged = solution.verdict
+        shares, residuals, converged = _within_the_whole(solution.verdict, goal)
         components = signed(np.array(to_numpy(axes[:, : len(shares)]).T, goal.dtype, order="C"))
     history = tuple(standardising.trace * share for share in trail.history) or (0.0,)
     report = Report(
@@ -66,8 +66,7 @@ def model_of(
     numbered = labels is not None and not all(isinstance(label, str) for label in labels)
     return Model(
         components=components,
-        # Rounding must not let the shares add up to more than the whole.
-        variances=shares * (standardising.trace / max(1.0, shares.sum())),
+        variances=shares * standardising.trace,
         mean=standardising.columns.mean,
         scale=standardising.scale,
         column_variances=standardising.variances,
@@ -78,6 +77,17 @@ def model_of(
         moments=None if state is None else state.on(CPU),
         extras={NUMBERED_COLUMNS: np.array(True)} if numbered else {},
     )
+
+
+def _within_the_whole(verdict: Verdict, goal: Goal) -> Verdict:
+    """Rounding must not let the shares add up to more than 1."""
+    shares, residuals, converged = verdict
+    if (total := shares.sum()) <= 1:
+        return verdict
+    moved = shares - shares / total
+    allowed = allowed_residual(shares, shares[0], goal.tol, goal.dtype)
+    residuals = residuals + goal.tol * moved / allowed
+    return Verdict(shares - moved, residuals, converged and bool(residuals.max() <= goal.tol))
 
 
 def signed(rows: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from xpca._backend import CPU, Backend, backend_of, is_sparse, to_numpy
+from xpca._backend.base import leading_bits
 from xpca._backend.sparse import column_moments
 from xpca._sources import Block
 from xpca._tiles import (
@@ -25,6 +26,9 @@ from xpca._types import EPSILON, STORED_AS, Array, Float, Products
 
 Form = Literal["columns", "scatter", "factor"]
 _COLUMN_ROWS = 8
+_SHIFT_BITS = 12
+# Rounding in a reflection grows with its length.
+_TALLEST_FACTOR = 4096
 
 
 class Moments(NamedTuple):
@@ -113,7 +117,8 @@ def merge(left: Moments, right: Moments) -> Moments:
             left.squares + right.squares + between[0, :] ** 2,
             scatter,
             factor,
-            larger(left.rounding, right.rounding),
+            # Each merge rounds once more.
+            (larger(left.rounding, right.rounding) ** 2 + EPSILON["float64"] ** 2 / 4) ** 0.5,
         )
 
 
@@ -174,6 +179,8 @@ class BlockMoments:
             "factor": FACTOR_ROWS_PER_COLUMN * values.shape[1],
         }
         rows = backend.tile_rows(values, self.products, fewest[self.form])
+        if self.form == "factor" and backend.is_host:
+            rows = min(rows, max(_TALLEST_FACTOR, fewest["factor"]))
         shift = _shift(backend, values, weights, max(self.dtype, dtype))
         roots = None
         if weights.relative is not None:
@@ -225,14 +232,16 @@ def _shift(backend: Backend, values: Array, weights: _Weights, dtype: Float) -> 
         chosen = weights.relative[heaviest % step :: step]
         shares = backend.asarray(chosen / chosen.sum(), dtype)
     tiles = backend.tiles(sample, anchor, dtype, backend.tile_rows(sample, dtype, _COLUMN_ROWS))
-    return anchor + sum(shares[span] @ tile for span, tile in tiles)
+    offset = sum(shares[span] @ tile for span, tile in tiles)
+    # Every shifted integer would end in the offset's last bits, and round the same way in a sum.
+    return anchor + leading_bits(offset, _SHIFT_BITS, dtype)
 
 
 def _sparse_columns(backend: Backend, values: Array, weights: _Weights) -> Moments:
     relative = None if weights.relative is None else backend.asarray(weights.relative)
-    mean, squares = column_moments(values, relative)
+    shift, offset, squares = column_moments(values, relative)
     head = (values.shape[0], weights.counted, weights.total, weights.freedom)
-    return Moments(*head, mean, 0 * mean, squares, None, None, 4 * EPSILON["float64"])
+    return Moments(*head, shift, offset, squares, None, None, 4 * EPSILON["float64"])
 
 
 def _in_units(moments: Moments, unit: float) -> Moments:

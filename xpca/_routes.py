@@ -74,7 +74,18 @@ def solve_side(side: Side, route: Route, goal: Goal, start: Array | None) -> Sol
             start = _rough_start(side, route, route.rough, goal, start)
     operator = side.streamed(route.products, BLOCKS[method])
     pairs = iterate(METHODS[method], operator, goal, start, route.patience)
-    return judged(operator, pairs, goal, max_rank)
+    solution = judged(operator, pairs, goal, max_rank)
+    return _with_lifted_residuals(solution) if isinstance(side, Gram) else solution
+
+
+def _with_lifted_residuals(solution: Solution) -> Solution:
+    """Lifting stretches a Gram residual by up to √(λ₁/λ), until the larger pairs are found."""
+    values, residuals, converged = solution.verdict
+    if converged:
+        return solution
+    largest = 1 - values[1:].sum()
+    stretch = np.sqrt(np.maximum(largest / np.where(values > 0, values, largest), 1))
+    return solution._replace(verdict=Verdict(values, residuals * stretch, False))
 
 
 def _with_null_axes(solution: Solution, route: Route, goal: Goal, max_rank: int) -> Solution:

@@ -48,12 +48,21 @@ def run(options: dict, fit: Callable):
 
 def check_fit(values, data, weights, options: dict, dtype: str):
     """Fit `data`, which holds `values`, and assert the contract. Returns estimator and scores."""
-    scores, pca, warned = run(options, lambda pca: pca.fit_transform(data, sample_weight=weights))
+
+    def fit(pca):
+        scores = pca.fit_transform(data, sample_weight=weights)
+        return scores.persist() if hasattr(scores, "persist") else scores
+
+    scores, pca, warned = run(options, fit)
     solver = options["solver"]
     assert pca.report_.solver == solver or solver == "auto"
-    expected = check_model(pca, values, weights, warned, squares=solver not in ("auto", "svd"))
-    for result in (scores, pca.components_, pca.explained_variance_, pca.mean_):
+    # Under a tight budget, `auto` may have no room for the SVD.
+    squares = solver != "svd" and (solver != "auto" or "memory" in options)
+    expected = check_model(pca, values, weights, warned, squares)
+    for result in (scores, pca.components_, pca.mean_):
         assert reference.to_numpy(result).dtype == dtype
+    if 1e-37 < expected.variances[0] < 1e38 or dtype == "float64":
+        assert reference.to_numpy(pca.explained_variance_).dtype == dtype
     reference.assert_scores(pca, scores, expected)
     reference.assert_scores(pca, pca.transform(data), expected)
     if isinstance(data, np.ndarray):

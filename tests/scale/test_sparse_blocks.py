@@ -64,7 +64,7 @@ def test_untidy_matrices_are_read_without_being_touched(duplicates, transposed):
     before = [array.copy() for array in (matrix.data, matrix.indices, matrix.indptr)]
     (load,) = SparseReader(matrix).loaders(len(dense))
     for values in (load().values, canonical(matrix)):
-        assert_allclose(column_moments(values, None)[1], len(dense) * dense.var(0))
+        assert_allclose(column_moments(values, None)[2], len(dense) * dense.var(0))
     for array, copy in zip((matrix.data, matrix.indices, matrix.indptr), before, strict=True):
         assert_array_equal(array, copy)
 
@@ -97,7 +97,8 @@ def test_moments_match_extended_precision(kind, weighted):
     weights = rng.random(9000) if weighted else np.ones(9000)
     if weighted:
         weights[0], dense[0, 1] = 0, 0
-    mean, squares = column_moments(kind(dense), weights if weighted else None)
+    shift, rest, squares = column_moments(kind(dense), weights if weighted else None)
+    mean = shift + rest
     exact = dense.astype(np.longdouble) - dense[1]
     offset = weights @ exact / weights.sum()
     assert_allclose(mean, dense[1] + offset, rtol=1e-12)
@@ -108,14 +109,14 @@ def test_moments_match_extended_precision(kind, weighted):
 
 def test_moments_of_large_integers_do_not_overflow():
     dense = counts(dtype=np.int32).clip(0, 1) * (2**31 - 1)
-    assert_allclose(column_moments(sp.csr_array(dense), None)[1], 60 * dense.var(0))
+    assert_allclose(column_moments(sp.csr_array(dense), None)[2], 60 * dense.var(0))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_values_that_are_not_finite_show_in_the_mean(bad):
     dense = counts()
     dense[7, 2] = bad
-    mean, _ = column_moments(sp.csr_array(dense), None)
+    _, mean, _ = column_moments(sp.csr_array(dense), None)
     assert np.flatnonzero(~np.isfinite(mean)).tolist() == [2]
 
 

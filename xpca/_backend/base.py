@@ -12,7 +12,7 @@ import numpy as np
 
 from xpca._backend.memory import free_host_bytes
 from xpca._backend.sparse import is_sparse
-from xpca._types import BYTES, Array, Float, Products
+from xpca._types import BYTES, EPSILON, Array, Float, Products
 
 # Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
 _SLAB_ROWS = 4096
@@ -181,7 +181,7 @@ class Backend:
     def matmul(self, left: Array, right: Array, products: Products) -> Array:
         """`left @ right`. Without tensor cores, "bfloat16" only rounds as they would."""
         if products == "bfloat16":
-            left, right = _round_to_bfloat16(left), _round_to_bfloat16(right)
+            left, right = leading_bits(left, 8, "float32"), leading_bits(right, 8, "float32")
         return left @ right
 
     def times(self, tile: Array, thin: Array, products: Products) -> Array:
@@ -246,7 +246,7 @@ class Backend:
         return spectrum, self.xp.flip(vectors[:, matrix.shape[0] - kept :], axis=1)
 
 
-def _round_to_bfloat16(values: Array) -> Array:
-    # Veltkamp's split keeps the leading 8 of float32's 24 significant bits.
-    spread = values * (2.0**16 + 1)
+def leading_bits(values: Array, bits: int, dtype: Float) -> Array:
+    """`values` rounded to that many significant bits, by Veltkamp's split."""
+    spread = values * (2.0 ** (1 - bits) / EPSILON[dtype] + 1)
     return spread - (spread - values)

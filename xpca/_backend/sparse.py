@@ -96,10 +96,10 @@ def _dense_columns(matrix: Array, columns: Array) -> Array:
     return matrix[:, columns].toarray().astype("float64", copy=False)
 
 
-def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array]:
-    """The weighted mean and Σw(x - mean)² of each column, in float64.
+def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+    """For each column in float64: a shift, the weighted mean less that, and Σw(x - mean)².
 
-    Values that aren't finite show in the mean. Without any weight, both are 0.
+    Values that aren't finite show in the second. Without any weight, all are 0.
     """
     xp = compat.array_namespace(values.data)
     n_rows, n_columns = values.shape
@@ -115,25 +115,26 @@ def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array]:
             sums += columns @ weights[span]
             columns.data *= columns.data
             squares += columns @ weights[span]
-        mean = sums / total
+        shift, mean = xp.zeros(n_columns), sums / total
         # Taking the mean's part away loses at most a bit. Columns with a larger one are over
         # half full, and are done again as dense ones.
         cancelling = xp.nonzero((sums * mean >= squares / 2) & (sums != 0))[0]
         squares -= sums * mean
         if len(cancelling):
             dense = _dense_columns(values, cancelling)
-            mean[cancelling], squares[cancelling] = _dense_moments(dense, weights, total)
-    return mean, squares
+            moments = _dense_moments(dense, weights, total)
+            shift[cancelling], mean[cancelling], squares[cancelling] = moments
+    return shift, mean, squares
 
 
-def _dense_moments(dense: Array, weights: Array, total: float) -> tuple[Array, Array]:
+def _dense_moments(dense: Array, weights: Array, total: float) -> tuple[Array, Array, Array]:
     # Measured from one of its own values, a constant column is exactly zero.
     origin = dense[weights.argmax()].copy()
     dense -= origin
     offset = weights @ dense / total
     dense -= offset
     dense *= dense
-    return origin + offset, weights @ dense
+    return origin, offset, weights @ dense
 
 
 class Shifted:

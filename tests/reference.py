@@ -223,14 +223,16 @@ def _assert_derived_attributes(fit: _Fit) -> None:
 
     total = reference.total_variance
     ratios = fit.variances / (total or 1)
-    # A subnormal variance has fewer digits than its ratio.
+    # A subnormal variance has fewer digits than what is derived from it.
     bound = rounding * ratios + fit.tiny + fit.tiny / (total or 1)
     assert_within(pca.explained_variance_ratio_, ratios, bound, "ratio")
     assert np.all(to_numpy(pca.explained_variance_ratio_) <= 1)
-    singular = np.sqrt(fit.variances) * np.sqrt(reference.n_rows - 1)
-    assert_within(pca.singular_values_, singular, rounding * singular, "singular_values_")
-    loadings = fit.axes.T * np.sqrt(fit.variances)
-    assert_within(pca.loadings_, loadings, rounding * np.abs(loadings) + fit.tiny, "loadings_")
+    roots = np.sqrt(fit.variances)
+    slack = rounding * roots + (np.sqrt(fit.variances + fit.tiny) - roots) * (roots > 0)
+    factor = np.sqrt(reference.n_rows - 1)
+    assert_within(pca.singular_values_, roots * factor, slack * factor, "singular_values_")
+    bound = np.abs(fit.axes.T) * slack + fit.tiny
+    assert_within(pca.loadings_, fit.axes.T * roots, bound, "loadings_")
 
     rest = reference.variances[fit.count :]
     noise = rest.mean() if len(rest) else 0.0

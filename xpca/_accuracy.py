@@ -13,6 +13,8 @@ _RESIDUAL_FLOOR = 10
 _VARIANCE_FLOOR = 20
 # An iteration aims a little under what is allowed, leaving room for rounding.
 _AIM = 0.85
+# Long float64 sums of like values drift, which stretches a variance by up to this many ε.
+_STRETCH = 64
 
 
 def default_tol(dtype: Float) -> float:
@@ -92,7 +94,7 @@ class Verdict(NamedTuple):
 def judge(pairs: Pairs, errors: Errors, goal: Goal, max_rank: int) -> Verdict:
     """Hold `pairs` against the contract. Values past `max_rank` are known to be zero."""
     values, largest = pairs.values.copy(), pairs.values[0]
-    stored = EPSILON[goal.dtype] * largest
+    stored = EPSILON[goal.dtype] * largest + _STRETCH * EPSILON["float64"] * values
     lost = errors.value + np.minimum(pairs.value_errors, 10 * EPSILON["float64"] * largest)
     noise = values <= np.maximum(lost, negligible_variance(largest, goal.dtype))
     noise[0] = False

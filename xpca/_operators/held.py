@@ -9,8 +9,6 @@ from xpca._types import EPSILON, Array
 
 # The length of BLAS's inner sums, over which rounding in uncorrelated entries averages out.
 _SUM_LENGTH = 256
-# Long reflections of like values also stretch the data a little, by up to this many ε.
-_STRETCH = 64
 
 
 def rounding_errors(
@@ -63,5 +61,4 @@ class Factor(Operator):
     def errors(self, values: np.ndarray, vectors: Array) -> Errors:
         # Householder's QR is backward stable: it factors data within a few ε of the real data.
         moved = 4 * EPSILON["float64"] * np.sqrt(values * values[0])
-        stretched = _STRETCH * EPSILON["float64"] * values
-        return Errors(moved + stretched + EPSILON["float64"] * values[0], 2 * moved + stretched)
+        return Errors(moved + EPSILON["float64"] * values[0], 2 * moved)

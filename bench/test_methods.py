@@ -131,6 +131,8 @@ def test_merge(race_method, workload, model):
 @pytest.mark.parametrize("from_rows", [False, True], ids=["model", "rows"])
 def test_control_limits(race_method, workload, model, from_rows):
     data, k, n = workload.data, workload.k, len(workload.data)
+    if not from_rows:
+        model = xpca_fit(data, k, solver="eigh")  # Keeps its state at any width.
     floor = baseline("one F quantile", partial(stats.f.ppf, 0.95, k, n - k))
     if from_rows:
         floor = baseline("reconstruction_error", partial(model.reconstruction_error, data))

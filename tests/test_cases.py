@@ -263,3 +263,12 @@ def test_everyday_columns_are_not_taken_for_swamped(rng, kind):
     elif kind == "trend":
         values[:, 0] = np.linspace(0, 4, len(values))
     assert xpca.PCA(5).fit(values.astype(np.float32)).report_.passes == 1
+
+
+def test_variance_that_the_warm_start_never_sees_comes_first(solver, rng):
+    values = np.zeros((24_000, 700), np.float32)
+    values[:, :697] = rng.standard_normal((24_000, 697), np.float32) / np.sqrt(np.arange(1, 698))
+    values[[-3, -1], 697:] = [[70], [-70]]
+    values[[-3, -1], :697] = 0
+    pca = xpca.PCA(1, solver=solver).fit(values)
+    assert_allclose(pca.explained_variance_, 6 * 70**2 / 23_999, rtol=1e-4)

@@ -20,6 +20,8 @@ _FEWEST_FOLDED = 16
 # Below this size, three calls of LAPACK cost more than finding the unwanted vectors too.
 _STAGED_FROM = 32
 _FEWEST_FOR_STRIPS = 256
+# Unpacked products run on one thread, and lose to BLAS if that has more than this many.
+_FEW_THREADS = 2
 # Aligning a smaller array costs more than it saves.
 _ALIGNED_FROM = 2048
 _SHORTEST_RUN = 1024
@@ -135,7 +137,7 @@ class Cpu(Backend):
         return squares + np.einsum("ij,ij->j", rest, rest)
 
     def times(self, tile: Array, thin: Array, products: Products) -> Array:
-        if _is_thin(thin.shape[1], products):
+        if _is_thin(thin.shape[1], products) and BLAS_THREADS.in_force() <= _FEW_THREADS:
             return unpacked.product(tile, thin)
         return self.matmul(tile, thin, products)
 

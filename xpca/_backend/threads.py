@@ -60,10 +60,10 @@ class _BlasThreads:
     def allowed(self) -> int:
         """The user's limit: from the environment, threadpoolctl, joblib or Dask."""
         with self._lock:
-            return self._allowed if self._holders else self._current()
+            return self._allowed if self._holders else self.in_force()
 
     @staticmethod
-    def _current() -> int:
+    def in_force() -> int:
         libraries = blas_libraries().lib_controllers
         # Limits apply to all alike. A BLAS that has none, such as Accelerate, spreads work itself.
         return libraries[0].get_num_threads() if libraries else 1
@@ -72,7 +72,7 @@ class _BlasThreads:
     def limited(self, threads: int) -> Iterator[None]:
         with self._lock:
             if not self._holders:
-                self._allowed = self._current()
+                self._allowed = self.in_force()
                 self.cores = threading.Semaphore(self._allowed)
                 self._before = _set_counts(False, repeat(threads))
             own = _set_counts(True, repeat(threads))
@@ -119,7 +119,7 @@ def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T,
                 return task()
 
         prefix = f"xpca-{id(on_a_core):x}"
-        pool = ThreadPoolExecutor(workers, prefix, _move_to_free_cpu, [_cpus_to_fill(workers)])
+        pool = ThreadPoolExecutor(workers, prefix, _move_to_free_cpu, (_cpus_to_fill(workers),))
         pending: deque[Future[T]] = deque()
         try:
             for task in tasks:

@@ -80,11 +80,11 @@ def test_variances_beyond_float64_are_refused(solver, X):
         xpca.PCA(2, solver=solver).fit(X * 1e200)
 
 
-def test_variances_beyond_float32_are_given_in_float64(solver, X):
+def test_variances_beyond_float32_are_given_in_float64(solver, backend, X):
     huge = (X * 1e30).astype(np.float32)
     expected = np.linalg.eigvalsh(np.cov(huge.T, dtype=np.float64))[:-3:-1]
-    variances = xpca.PCA(2, solver=solver).fit(huge).explained_variance_
-    np.testing.assert_allclose(variances, expected, rtol=1e-4)
+    variances = xpca.PCA(2, solver=solver).fit(backend.asarray(huge)).explained_variance_
+    np.testing.assert_allclose(reference.to_numpy(variances), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def vast(n_rows, n_columns):
 
 @pytest.mark.parametrize("n_components", [None, 500_000])
 def test_a_model_too_large_for_the_machine_is_refused_unread(solver, n_components):
-    with pytest.raises(MemoryError, match=r"needs [\d.]+TB"):
+    with pytest.raises(MemoryError, match=r"needs at least [\d.]+TB"):
         xpca.PCA(n_components, solver=solver).fit(vast(10**7, 10**7))
 
 
@@ -222,7 +222,7 @@ def test_an_iterative_solver_refuses_a_count_rule_unread(rule, name, method):
 
 
 def test_a_state_too_large_for_the_machine_is_refused_unread():
-    with pytest.raises(MemoryError, match=r"needs [\d.]+TB"):
+    with pytest.raises(MemoryError, match=r"needs at least [\d.]+TB"):
         xpca.PCA(2).partial_fit(vast(10**6, 10**7))
 
 

@@ -57,13 +57,15 @@ def warn_if_short(model: Model) -> None:
 
 def exported(values: np.ndarray, home: Backend, dtype: Float, own: bool = False) -> Array:
     """`values` in the input's library. Writable only if they are the caller's `own`."""
-    # float32 data can have variances that float32 can't hold.
-    if dtype == "float32" and values.dtype != dtype and home.exact is home:
+    dtype = dtype if home.exact is home else "float32"
+    # float32 data can have variances that float32 can't hold, nor a device without float64.
+    if dtype == "float32" and values.dtype != dtype:
         largest, limits = np.abs(values).max(initial=0), np.finfo(np.float32)
-        dtype = "float32" if largest == 0 or limits.tiny < largest < limits.max else "float64"
+        if largest and not limits.tiny < largest < limits.max:
+            home, dtype = home.exact, "float64"
     if home is not CPU:
         with home.active():
-            return home.asarray(values.astype(dtype), dtype if home.exact is home else "float32")
+            return home.asarray(values.astype(dtype), dtype)
     view = values.astype(dtype, copy=False).view()
     view.flags.writeable = own
     return view

@@ -93,6 +93,8 @@ def _child(arguments, prepare, sent):
 def signal_at(step, number=signal.SIGKILL):
     """Have this process get a signal just before its `step`-th operation on the job's files."""
     here, steps = os.getcwd(), iter(range(1 << 30))
+    # A shell starts its background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def hook(event, arguments):
         if event in _FILE_EVENTS:

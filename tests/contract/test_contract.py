@@ -69,8 +69,10 @@ def test_every_backend(backend):
         weights = drawn.weighting and backend.asarray(drawn.weights())
         dtype = containers.result_type(values) if backend.has_float64 else "float32"
         pca, scores = check_fit(values, array, weights, {**options, "solver": solver}, dtype)
-        for result in (scores, pca.components_, pca.explained_variance_, pca.mean_, pca.loadings_):
+        for result in (scores, pca.components_, pca.mean_, pca.loadings_):
             assert backend.holds(result)
+        if backend.has_float64 or reference.to_numpy(pca.explained_variance_).dtype == "float32":
+            assert backend.holds(pca.explained_variance_)
         assert_array_equal(reference.to_numpy(array), values, "the input was changed")
 
     check()

@@ -1,22 +1,11 @@
 """Work that could hold a copy of the data, or a matrix over its rows, stays within `memory`."""
 
-import tracemalloc
-
 import numpy as np
+from allocations import peak_bytes
 from matplotlib.figure import Figure
 
 import xpca
 from bench import workloads
-
-
-def peak_bytes(call):
-    """Of what Python and NumPy allocate, which unlike resident memory is exact at these sizes."""
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_imputing_keeps_no_filled_copy():

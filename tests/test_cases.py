@@ -1,6 +1,5 @@
 """Inputs that break other PCA libraries, on every solver and one source of each kind."""
 
-import tracemalloc
 import warnings
 from itertools import product
 
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse
+from allocations import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 from sklearn.datasets import load_digits
@@ -36,15 +36,6 @@ def fit(request, solver, tmp_path_factory):
         return pca, np.asarray(scores)
 
     return fit
-
-
-def peak_bytes(work) -> int:
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [("float32", 1e4), ("float64", 1.7e9)])

@@ -35,6 +35,7 @@ _SAMPLE_ROWS_PER_COLUMN = 32
 _SAMPLE_NOISE = 0.03
 # Outside this range of variances, float32 products could overflow or underflow.
 _ROUGH_RANGE = 1e24
+# An axis lifted from the Gram matrix leaves the span of the rows by up to this many ε.
 _LIFT_ROUNDING = 6
 
 

@@ -21,7 +21,7 @@ _LARGEST = 100**3
 _ARCHITECTURES = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 # Its kernels take the rows of a result six at a time.
 _KERNEL_ROWS = 6
-# Walking across more rows of a matrix than this overruns the cache's prefetcher.
+# Rows of a tile that stay in cache. From memory, walking across twice as many is fastest.
 STRIDED_DEPTH = 96
 _SCATTER_DEPTH = 512
 _STRIP = 16

@@ -74,9 +74,9 @@ class BlockProduct:
                     scores -= centre
                 if weights is not None:
                     scores = backend.scale_rows(scores, weights[span])
-                if self.row_factors is not None and weights is not None:
-                    # One at a time, since a factor's square may be beyond float32.
-                    scores = backend.scale_rows(scores, weights[span])
+                    if self.row_factors is not None:
+                        # One at a time, since a factor's square may be beyond float32.
+                        scores = backend.scale_rows(scores, weights[span])
                 product.add(operand.transposed_times(scores))
                 sums.add(backend.column_sums(scores))
             return Product(product.total(), sums.total())
@@ -114,7 +114,8 @@ class Streamed(Operator):
 
     def multiply(self, vectors: Array) -> Array:
         xp, (size, width) = self.backend.xp, vectors.shape
-        if spare := _cost.padded_width(width) - width if width > _FEWEST_PADDED else 0:
+        spare = _cost.padded_width(width) - width
+        if spare and width > _FEWEST_PADDED:
             zeros = xp.zeros((size, spare), dtype=vectors.dtype, device=self.backend.device)
             vectors = xp.concat([vectors, zeros], axis=1)
         return self._multiply(vectors)[:, :width]

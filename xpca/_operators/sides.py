@@ -68,9 +68,11 @@ class Side(ABC):
 
     def sampled(self, step: int) -> Self | None:
         """About this matrix over `step`, from that share of its terms."""
+        if (source := self.source.sampled(step)) is None:
+            return None
         sample = copy(self)
-        sample.source = self.source.sampled(step) or self.source
-        return None if sample.source is self.source else sample
+        sample.source = source
+        return sample
 
     @property
     def terms(self) -> int:

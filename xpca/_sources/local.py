@@ -33,7 +33,7 @@ class LocalSource(Source):
         self.layout = layout = reader.layout
         self.resources = resources
         self._feed = None
-        self._sampling = "sampled"
+        self._is_transpose = False
         if layout.home is resources.backend:
             return
         if layout.home is not CPU:
@@ -107,12 +107,13 @@ class LocalSource(Source):
     def transposed(self) -> LocalSource | None:
         source = self._viewed(methodcaller("transposed"), self.resources)
         if source is not None:
-            source._sampling = "sampled_in_runs"
+            source._is_transpose = True
         return source
 
     def sampled(self, step: int) -> LocalSource | None:
-        quiet = replace(self.resources, progress=False)
-        return self._viewed(methodcaller(self._sampling, step), quiet)
+        # Only runs keep their `start`, by which a transpose's blocks find their columns.
+        view = methodcaller("sampled_in_runs" if self._is_transpose else "sampled", step)
+        return self._viewed(view, replace(self.resources, progress=False))
 
     def _viewed(
         self, view: Callable[[Reader], Reader | None], resources: Resources

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpca._backend import CPU
+from xpca._backend.shifting import is_column_ordered
 from xpca._budget import Budget
 from xpca._sources.arrays import ArrayReader
 from xpca._sources.base import Reader
@@ -54,8 +55,7 @@ class MemmapReader(ArrayReader):
         if not self._copies:
             return rows
         copy = np.empty_like(rows)
-        by_columns = abs(rows.strides[0]) < abs(rows.strides[1])
-        source, target = (rows.T, copy.T) if by_columns else (rows, copy)
+        source, target = (rows.T, copy.T) if is_column_ordered(rows) else (rows, copy)
         step = max(1, _PIECE_BYTES // max(1, abs(source.strides[0])))
         for first in range(0, len(source), step):
             target[first : first + step] = source[first : first + step]

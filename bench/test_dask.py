@@ -9,7 +9,7 @@ import pytest
 from bench import workloads
 from bench.fits import xpca_fit
 from bench.race import NEEDS_THOROUGH, baseline, ours, peer, tuned
-from xpca._cost import block_width
+from xpca._operators.cost import block_width
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")

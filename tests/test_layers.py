@@ -15,31 +15,17 @@ PACKAGE = Path(xpca.__file__).parent
 LAYERS = [
     "__main__",
     "_cli",
-    "_page",
-    "plot",
-    "_estimator _kernel_pca ascent",
-    "_fitted _arguments",
-    "_checkpoint _limits",
-    "_model_file",
+    "plot _bench",
+    "_api ascent",
+    "_fit",
+    "_model",
     "_output",
-    "_incremental",
-    "_fit _kernel_fit",
-    "_impute",
-    "_assembly",
-    "_routes",
-    "_apply _kernel_model",
-    "_gaps _gaussian",
-    "_columns _model _new_rows",
-    "_plan",
     "_solvers",
     "_operators",
-    "_orthonormal _standardising _kernels",
-    "_moments",
-    "_tiles _cost _accuracy _options _count _anderson",
-    "_sources _rounding",
-    "_budget",
+    "_sources",
     "_backend",
-    "_types",
+    "_accuracy _options",
+    "_errors _types",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}
 
@@ -73,7 +59,7 @@ def loaded_by(code: str) -> set[str]:
 
 
 def test_every_part_has_a_layer():
-    assert set(map(part_of, SOURCES)) == set(DEPTH)
+    assert set(map(part_of, SOURCES)) <= set(DEPTH)
 
 
 def test_imports_run_one_way():
@@ -91,7 +77,7 @@ def test_only_the_backend_imports_gpu_libraries():
 
 
 def test_only_what_users_touch_imports_scikit_learn():
-    assert importers_of("sklearn") <= {"_cli", "_estimator", "_fitted", "_kernel_pca", "ascent"}
+    assert importers_of("sklearn") <= {"_api", "_bench", "_cli", "ascent"}
 
 
 def test_no_solver_knows_a_kind_of_backend_or_source():

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from xpca import ascent, plot
-    from xpca._estimator import PCA, load
-    from xpca._kernel_pca import KernelPCA
+    from xpca._api.kernel_pca import KernelPCA
+    from xpca._api.pca import PCA, load
     from xpca._sources.files import Files
 
 __version__ = "0.1.0"
@@ -14,10 +14,10 @@ __all__ = ["PCA", "Files", "KernelPCA", "ascent", "load", "plot"]
 
 # Names load on first use, because importing scikit-learn takes a second.
 _HOMES = {
-    "PCA": "_estimator",
+    "PCA": "_api.pca",
     "Files": "_sources.files",
-    "KernelPCA": "_kernel_pca",
-    "load": "_estimator",
+    "KernelPCA": "_api.kernel_pca",
+    "load": "_api.pca",
 }
 
 

@@ -58,7 +58,7 @@ class Pairs(NamedTuple):
 class Goal(NamedTuple):
     """Which pairs are wanted, and how exactly."""
 
-    extent: int | float | Callable[[np.ndarray], int]
+    n_wanted: int | float | Callable[[np.ndarray], int]
     """A count, a sum of values to pass, or a rule over the whole spectrum."""
     most: int
     """The largest count that a sum may come to."""
@@ -69,11 +69,11 @@ class Goal(NamedTuple):
 
     def wanted(self, values: np.ndarray) -> int:
         """The count, given the leading `values`. One more than these if they fall short."""
-        if isinstance(self.extent, int):
-            return self.extent
-        if callable(self.extent):
-            return self.extent(values[: self.most])
-        return min(self.most, int(np.searchsorted(np.cumsum(values), self.extent, "right")) + 1)
+        if isinstance(self.n_wanted, int):
+            return self.n_wanted
+        if callable(self.n_wanted):
+            return self.n_wanted(values[: self.most])
+        return min(self.most, int(np.searchsorted(np.cumsum(values), self.n_wanted, "right")) + 1)
 
     def aim(self, values: np.ndarray, floor: np.ndarray) -> np.ndarray:
         """The stopping rule: residuals under these meet the contract, if the `floor` lets them."""

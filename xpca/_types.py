@@ -8,14 +8,9 @@ Array: TypeAlias = Any
 Float: TypeAlias = Literal["float32", "float64"]
 """A result type, by a name that every library shares."""
 
-Products: TypeAlias = Literal["bfloat16", "float32", "float64"]
-"""The type of the large products. "bfloat16" stands for tensor cores: float32 in memory and in
-the sums, with operands rounded to bfloat16 or finer."""
+Precision: TypeAlias = Float
+"""The type of the large products."""
 
-EPSILON: dict[Products, float] = {"bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
-STORED_AS: dict[Products, Float] = {
-    "bfloat16": "float32",
-    "float32": "float32",
-    "float64": "float64",
-}
-BYTES: dict[Products, int] = {"bfloat16": 4, "float32": 4, "float64": 8}
+EPSILON: dict[Float, float] = {"float32": 2.0**-23, "float64": 2.0**-52}
+STORED_AS: dict[Float, Float] = {"float32": "float32", "float64": "float64"}
+BYTES: dict[Float, int] = {"float32": 4, "float64": 8}

@@ -15,9 +15,9 @@ from typing import NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from xpca._accuracy import allowed_residual, default_tol
-from xpca._assembly import signed
 from xpca._backend import CPU, backend_of, is_sparse, to_numpy
-from xpca._sources.arrays import ArrayReader
+from xpca._fit.assembly import signed
+from xpca._sources.memory.arrays import ArrayReader
 from xpca._types import Array, Float
 
 __all__ = [
@@ -59,7 +59,7 @@ def demean(X: Array) -> Array:
     X = _finite_matrix(X)
     backend = backend_of(X)
     xp = backend.xp
-    sum_type = xp.float64 if backend.exact is backend else xp.float32
+    sum_type = xp.float64 if backend.float64_backend is backend else xp.float32
     # The second round removes what the rounding of a large mean left behind.
     for _ in range(2):
         X = X - xp.astype(xp.sum(X, axis=0, dtype=sum_type) / X.shape[0], X.dtype)

@@ -12,7 +12,7 @@ from commands import in_empty_folder, matrix, refusal, run, save_shards  # noqa:
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpca
-from xpca import _checkpoint
+from xpca._fit import checkpoint
 from xpca._sources.local import LocalSource
 
 X = matrix(3000, 40)
@@ -27,8 +27,8 @@ class Blocks:
     """Counts the rows that passes compute, and stops the job before a chosen block."""
 
     def __init__(self, monkeypatch):
-        monkeypatch.setattr(_checkpoint, "_TIME_PER_SAVE", 0)
-        monkeypatch.setattr(_checkpoint, "_SHARE_AT_RISK", 0)
+        monkeypatch.setattr(checkpoint, "_TIME_PER_SAVE", 0)
+        monkeypatch.setattr(checkpoint, "_SHARE_AT_RISK", 0)
         plain = LocalSource._run
 
         def counting(*arguments):

@@ -133,12 +133,12 @@ def test_an_input_is_never_overwritten(line):
 def test_a_file_appears_only_when_whole(nameless, monkeypatch):
     if not nameless:
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
-    with atomic.whole_file("a") as file:
+    with atomic.atomic_write("a") as file:
         file.write(b"first")
         assert not Path("a").exists()
-    with pytest.raises(ZeroDivisionError), atomic.whole_file("a") as file:
+    with pytest.raises(ZeroDivisionError), atomic.atomic_write("a") as file:
         file.write(b"second" * (1 // 0))
-    with pytest.raises(FileExistsError), atomic.whole_file("b", replace=False):
+    with pytest.raises(FileExistsError), atomic.atomic_write("b", replace=False):
         Path("b").write_bytes(b"of another program")
     assert files() == {"a": b"first", "b": b"of another program"}
 

@@ -44,7 +44,7 @@ WEIGHTS = {
 
 
 def examples(count: int):
-    """A decorator: `count` examples, times XPCA_TEST_EFFORT, drawn from XPCA_TEST_SEED if set."""
+    """A decorator: `count` examples, times XPCA_TEST_EFFORT, drawn from xpca_TEST_SEED if set."""
     effort = float(os.environ.get("XPCA_TEST_EFFORT", 1))
     settings = hypothesis.settings(max_examples=max(1, round(count * effort)))
     if "XPCA_TEST_SEED" not in os.environ:

@@ -7,7 +7,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpca._backend.base import Backend, Rates, to_numpy
-from xpca._backend.cpu import CPU
+from xpca._backend.cpu.backend import CPU
 from xpca._backend.sparse import is_sparse
 from xpca._types import Array
 
@@ -29,7 +29,7 @@ def backend_named(device: str) -> Backend:
     """The backend for "cpu", "cuda" or "cuda:N"."""
     if device == "cpu":
         return CPU
-    from xpca._backend.cuda import cuda_backend
+    from xpca._backend.cuda.discovery import cuda_backend
 
     return cuda_backend(device)
 
@@ -42,4 +42,4 @@ def _portable(xp: Any, device: Any) -> Backend:
         return torch_backend(xp, device)
     if "float64" in xp.__array_namespace_info__().dtypes(device=device):
         return Backend(xp, device)
-    return Backend(xp, device, exact=CPU)
+    return Backend(xp, device, float64_backend=CPU)

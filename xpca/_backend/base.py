@@ -10,9 +10,10 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xpca._backend.memory import free_host_bytes
+from xpca._backend.cpu.memory import free_host_bytes
+from xpca._backend.low_precision import LowPrecision
 from xpca._backend.sparse import is_sparse
-from xpca._types import BYTES, EPSILON, Array, Float, Products
+from xpca._types import BYTES, EPSILON, Array, Float, Precision
 
 # Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
 _SLAB_ROWS = 4096
@@ -22,7 +23,7 @@ _SLAB_ROWS = 4096
 class Rates:
     """Nominal speeds for the planner, which reads no clock. Only their ratios decide a route."""
 
-    flops: dict[Products, float]
+    flops: dict[Precision, float]
     """Matrix-product operations per second."""
     bandwidth: float
     """Bytes per second read from the memory that holds the blocks."""
@@ -56,25 +57,28 @@ class Backend:
     """How many blocks are worth working on at once."""
     is_host = False
     """Whether looking at a value is free. On an accelerator it stalls the queue."""
-    mixed_by_default = False
-    """Whether `precision="auto"` may use tensor cores."""
     tile_bytes = 32 << 20
     """Size of a shifted copy. These libraries spread one operation over cores themselves."""
-    rates = Rates({"bfloat16": 2e11, "float32": 4e11, "float64": 2e11}, 2e10, 1e-10, 1e-5)
+    rates = Rates({"float32": 4e11, "float64": 2e11}, 2e10, 1e-10, 1e-5)
 
-    def __init__(self, xp: Any, device: Any, exact: Backend | None = None) -> None:
+    def __init__(self, xp: Any, device: Any, float64_backend: Backend | None = None) -> None:
         self.xp = xp
         self.device = device
-        self.exact = exact or self
+        self.float64_backend = float64_backend or self
         """Where float64 sums and solves run: the host, if this device has no float64."""
 
     @property
     def name(self) -> str:
         return str(self.device)
 
-    def holding(self, dtype: Products) -> Backend:
+    @property
+    def low_precision(self) -> LowPrecision | None:
+        """The product that is faster than float32's, if this backend has one."""
+        return None
+
+    def for_dtype(self, dtype: Precision) -> Backend:
         """This backend if it has `dtype`, else the host."""
-        return self.exact if dtype == "float64" else self
+        return self.float64_backend if dtype == "float64" else self
 
     def active(self) -> AbstractContextManager[Any]:
         """The context in which all work on this backend's arrays runs."""
@@ -121,7 +125,7 @@ class Backend:
 
     def affine(self, rows: Array, matrix: Array, dtype: Float, out: Array | None) -> Array:
         """`rows @ matrix[:-1] + matrix[-1]`, in one sweep over the result. May write to `out`."""
-        return self.matmul(self._with_ones(rows, dtype), matrix, dtype)
+        return self.matmul(self._with_ones(rows, dtype), matrix)
 
     def _with_ones(self, rows: Array, dtype: Float) -> Array:
         return self.xp.concat([rows, self.ones(rows.shape[0], dtype)[:, None]], axis=1)
@@ -133,12 +137,12 @@ class Backend:
     def ones(self, size: int, dtype: Float) -> Array:
         return self.xp.ones(size, dtype=getattr(self.xp, dtype), device=self.device)
 
-    def tile_rows(self, values: Array, products: Products, fewest: int = 1) -> int:
-        return max(fewest, self.tile_bytes // (values.shape[1] * BYTES[products]))
+    def tile_rows(self, values: Array, precision: Precision, fewest: int = 1) -> int:
+        return max(fewest, self.tile_bytes // (values.shape[1] * BYTES[precision]))
 
-    def product_rows(self, values: Array, products: Products, width: int, shifted: bool) -> int:
+    def product_rows(self, values: Array, precision: Precision, width: int, shifted: bool) -> int:
         """Rows in a tile that is multiplied by `width` columns."""
-        return self.tile_rows(values, products, width)
+        return self.tile_rows(values, precision, width)
 
     def tiles(
         self, values: Array, shift: Array | None, dtype: Float, rows: int
@@ -156,9 +160,11 @@ class Backend:
             yield span, self.asarray(tile, dtype)
 
     def _less(self, tile: Array, shift: Array) -> Array:
-        if self.exact is not self and self.xp.isdtype(tile.dtype, "integral"):
+        if self.float64_backend is not self and self.xp.isdtype(tile.dtype, "integral"):
             # float32 would round large integers before their offset is gone.
-            return self.exact.asarray(tile, "float64") - self.exact.asarray(shift)
+            return self.float64_backend.asarray(tile, "float64") - self.float64_backend.asarray(
+                shift
+            )
         wide = shift.dtype == getattr(self.xp, "float64", None)
         return self.asarray(tile, "float64" if wide else "float32") - shift
 
@@ -172,45 +178,40 @@ class Backend:
 
     def weighted_sums(self, tile: Array, weights: Array) -> Array:
         """`weights @ tile`."""
-        products: Products = "float32" if tile.dtype == self.xp.float32 else "float64"
-        return self.transposed_times(tile, weights[:, None], products)[:, 0]
+        return self.transposed_times(tile, weights[:, None])[:, 0]
 
     def column_squares(self, matrix: Array) -> Array:
         return self.column_sums(matrix * matrix)
 
-    def matmul(self, left: Array, right: Array, products: Products) -> Array:
-        """`left @ right`. Without tensor cores, "bfloat16" only rounds as they would."""
-        if products == "bfloat16":
-            left, right = leading_bits(left, 8, "float32"), leading_bits(right, 8, "float32")
+    def matmul(self, left: Array, right: Array) -> Array:
+        """`left @ right` in the operands' full precision, whatever the library's settings."""
         return left @ right
 
-    def times(self, tile: Array, thin: Array, products: Products) -> Array:
+    def times(self, tile: Array, thin: Array) -> Array:
         """`tile @ thin`, for a `thin` of few columns."""
-        return self.matmul(tile, thin, products)
+        return self.matmul(tile, thin)
 
-    def transposed_times(self, tile: Array, other: Array, products: Products) -> Array:
+    def transposed_times(self, tile: Array, other: Array) -> Array:
         """`tile.T @ other`."""
         slabs = tile.shape[0] // _SLAB_ROWS
         if slabs < 2:
-            return self.matmul(tile.mT, other, products)
+            return self.matmul(tile.mT, other)
         whole = slabs * _SLAB_ROWS
         left, right = (
             self.xp.reshape(m[:whole, :], (slabs, _SLAB_ROWS, -1)) for m in (tile, other)
         )
-        total = self.xp.sum(self.matmul(left.mT, right, products), axis=0)
+        total = self.xp.sum(self.matmul(left.mT, right), axis=0)
         if whole < tile.shape[0]:
-            total = total + self.matmul(tile[whole:, :].mT, other[whole:, :], products)
+            total = total + self.matmul(tile[whole:, :].mT, other[whole:, :])
         return total
 
     def symmetric_times(self, matrix: Array, vectors: Array) -> Array:
         """`matrix @ vectors` in float64, with the operands in BLAS's faster order."""
         return (vectors.mT @ matrix).mT
 
-    def add_scatter(
-        self, total: Array | None, tile: Array, products: Products, sign: float = 1.0
-    ) -> Array:
+    def add_scatter(self, total: Array | None, tile: Array, sign: float = 1.0) -> Array:
         """`total + sign * tile.T @ tile`, in the lower triangle at least. May overwrite `total`."""
-        scatter = self.transposed_times(tile, tile, products)
+        scatter = self.transposed_times(tile, tile)
         if total is None:
             return scatter
         return total + scatter if sign > 0 else total - scatter

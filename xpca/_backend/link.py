@@ -28,7 +28,7 @@ _SMALLEST_BUFFER = 512
 _STAGED_FROM = 256 << 10
 
 
-class Lane(ABC):
+class PinnedStream(ABC):
     """A pinned buffer and a stream of its own. Copies start `after` a mark, and end on return."""
 
     buffer: np.ndarray
@@ -48,7 +48,7 @@ class Staging(Backend, ABC):
         """The point that the calling thread's queue of work has reached."""
 
     @abstractmethod
-    def lane(self, size: int) -> Lane:
+    def lane(self, size: int) -> PinnedStream:
         """A lane of `size` bytes, for the calling thread alone."""
 
 
@@ -136,7 +136,7 @@ class StagedLink(Link):
             else:
                 yield from self._pieces(host[start], card[start])
 
-    def _staged(self, card: Array) -> tuple[Lane, np.ndarray]:
+    def _staged(self, card: Array) -> tuple[PinnedStream, np.ndarray]:
         if not hasattr(self._own, "lane"):
             self._own.lane = self.backend.lane(self._buffer_bytes)
         return self._own.lane, np.ndarray(card.shape, card.dtype, self._own.lane.buffer)

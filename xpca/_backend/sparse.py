@@ -185,7 +185,7 @@ def _product(matrix: Array, dense: Array) -> Array:
 @cache
 def _compiled_product() -> Callable[[Array, Array], Array] | None:
     try:
-        from xpca._backend.sparse_kernels import product
+        from xpca._backend.cpu.sparse_kernels import product
     except (ImportError, OSError):
         # No LLVM for this platform, or a policy against running generated code.
         return None

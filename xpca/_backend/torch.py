@@ -6,30 +6,27 @@ from typing import Any
 import torch
 
 from xpca._backend.base import Backend
-from xpca._backend.card import Card
-from xpca._types import Array, Products
-
-# From PyTorch 2.8, a product of 16-bit operands on a card can give float32.
-_WIDENS = "dtype" in torch.ops.aten.bmm.overloads()
+from xpca._backend.gpu import GpuBackend
+from xpca._types import Array
 
 
 def torch_backend(xp: Any, device: Any) -> Backend:
     """The backend for tensors on the CPU or on a CUDA device."""
     if device.type == "cpu":
-        return Torch(xp, device)
+        return TorchBackend(xp, device)
     facts = torch.cuda.get_device_properties(device)
-    return TorchCard(xp, device, (facts.major, facts.minor), facts.total_memory)
+    return TorchGpuBackend(xp, device, (facts.major, facts.minor), facts.total_memory)
 
 
-class Torch(Backend):
+class TorchBackend(Backend):
     def active(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, enabled=False)
 
-    def matmul(self, left: Array, right: Array, products: Products) -> Array:
-        if products != "bfloat16" and left.dtype == torch.float32 and self._rounds_float32():
+    def matmul(self, left: Array, right: Array) -> Array:
+        if left.dtype == torch.float32 and self._rounds_float32():
             # The setting is the whole process's, and PyTorch has no way to lift it for one call.
             return (left.double() @ right.double()).float()
-        return super().matmul(left, right, products)
+        return super().matmul(left, right)
 
     def _rounds_float32(self) -> bool:
         library = torch.backends.mkldnn if self.device.type == "cpu" else torch.backends.cuda
@@ -38,18 +35,10 @@ class Torch(Backend):
         return torch.get_float32_matmul_precision() != "highest"
 
 
-class TorchCard(Card, Torch):
+class TorchGpuBackend(GpuBackend, TorchBackend):
     def free_bytes(self) -> int:
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + cached
-
-    def matmul(self, left: Array, right: Array, products: Products) -> Array:
-        if products != "bfloat16":
-            return super().matmul(left, right, products)
-        if not (_WIDENS and self.has_tensor_cores and left.ndim == right.ndim >= 2):
-            return left @ right
-        product = torch.mm if left.ndim == 2 else torch.bmm
-        return product(left.bfloat16(), right.bfloat16(), out_dtype=torch.float32)
 
     def triangular_factor(self, matrix: Array) -> Array:
         return torch.linalg.qr(matrix, mode="r")[1]

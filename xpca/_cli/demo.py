@@ -9,7 +9,7 @@ from xpca._cli.summary import labelled, model_lines, shape_line
 if TYPE_CHECKING:
     import numpy as np
 
-    from xpca._model import Model
+    from xpca._model.model import Model
 
 _COLUMNS = 512
 _COMPONENTS = 32
@@ -30,7 +30,7 @@ def command(device: str | None, rows: int) -> None:
     from sklearn.datasets import load_digits
 
     from xpca._backend import CPU, backend_named
-    from xpca._budget import Budget
+    from xpca._backend.budget import Budget
 
     device = _best_device() if device in (None, "auto") else str(device)
     backend_named(device)
@@ -43,7 +43,7 @@ def command(device: str | None, rows: int) -> None:
 
 def _best_device() -> str:
     from xpca._backend import backend_named
-    from xpca._backend.cuda import NoGpuError
+    from xpca._backend.cuda.discovery import NoGpuError
 
     try:
         return backend_named("cuda").name
@@ -66,8 +66,8 @@ def _generated(n_rows: int) -> np.ndarray:
 
 
 def _show(title: str, data: np.ndarray, count: float, device: str) -> None:
-    from xpca._apply import Scores
-    from xpca._fit import fit
+    from xpca._fit.driver import fit
+    from xpca._model.apply import Scores
     from xpca._options import Options
     from xpca._sources import open_source
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from xpca._apply import Inverse, RowMap, Scores
 from xpca._cli.job import Job
 from xpca._cli.options import Flags
 from xpca._cli.summary import counted, listed
-from xpca._model import Model
-from xpca._model_file import model_digest, read_model
-from xpca._output.atomic import check_output, protect_inputs, require_space, whole_file
+from xpca._model.apply import Inverse, RowMap, Scores
+from xpca._model.file import model_digest, read_model
+from xpca._model.model import Model
+from xpca._output.atomic import atomic_write, check_output, protect_inputs, require_space
 from xpca._output.folder import STATE, Origin, ShardFolder, output_names
 from xpca._output.formats import Format, Write, format_class, kind_of, require_kind
 from xpca._output.identity import digest
@@ -138,7 +138,7 @@ class _File(Destination):
     def _write(self, model: Model, row_map: RowMap, form: Format) -> str:
         job = self.job
         require_space(self.output, form.disk_bytes(job.least_rows))
-        with whole_file(self.output, replace=self.force) as file, form.writing(file) as write:
+        with atomic_write(self.output, replace=self.force) as file, form.writing(file) as write:
             job.n_rows = stream(
                 job.source(), row_map, form, lambda _, rows: write(rows), job.n_rows
             )

@@ -14,8 +14,8 @@ def command() -> None:
 
 def _host() -> Iterator[tuple[str, str]]:
     from xpca._backend import CPU
-    from xpca._backend.threads import blas_libraries
-    from xpca._budget import format_size
+    from xpca._backend.budget import format_size
+    from xpca._backend.cpu.threads import blas_libraries
 
     yield "cpu", f"{_threads(CPU.threads)}, {format_size(CPU.free_bytes())} free"
     libraries = blas_libraries().info()
@@ -27,7 +27,7 @@ def _host() -> Iterator[tuple[str, str]]:
 
 
 def _cards() -> Iterator[tuple[str, str]]:
-    from xpca._backend import cuda
+    from xpca._backend.cuda import discovery as cuda
     from xpca._cli.errors import as_line
 
     try:
@@ -44,8 +44,8 @@ def _cards() -> Iterator[tuple[str, str]]:
 
 
 def _describe(index: int) -> str:
-    from xpca._backend.cuda import card_summary
-    from xpca._budget import format_size
+    from xpca._backend.budget import format_size
+    from xpca._backend.cuda.discovery import card_summary
 
     card = card_summary(index)
     major, minor = card.capability

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from xpca._checkpoint import Checkpoint
 from xpca._cli.job import Job
 from xpca._cli.options import Flags
-from xpca._fit import check_shape
-from xpca._model import Model
-from xpca._model_file import model_digest, read_model, write_model
+from xpca._fit.checkpoint import Checkpoint
+from xpca._fit.driver import check_shape
+from xpca._model.file import model_digest, read_model, write_model
+from xpca._model.model import Model
 from xpca._options import Options
 from xpca._output.atomic import check_output, protect_inputs, require_space
 

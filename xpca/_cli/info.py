@@ -9,7 +9,7 @@ from xpca._cli import options
 from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
 
 if TYPE_CHECKING:
-    from xpca._model import Model
+    from xpca._model.model import Model
 
 _MOST_ROWS = 20
 
@@ -21,7 +21,7 @@ def command(model_path: str, as_json: bool) -> None:
     """Describe a saved model."""
     import json
 
-    from xpca._model_file import read_model
+    from xpca._model.file import read_model
 
     model = read_model(model_path)
     if as_json:
@@ -33,7 +33,7 @@ def command(model_path: str, as_json: bool) -> None:
 def _facts(model: Model) -> dict[str, Any]:
     from math import isfinite
 
-    from xpca._model_file import describe
+    from xpca._model.file import describe
 
     facts = describe(model)
     del facts["written_by"]

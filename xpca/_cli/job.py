@@ -11,13 +11,13 @@ from typing import Any, Self
 import click
 
 from xpca import __version__
-from xpca._budget import parse_size
-from xpca._checkpoint import Checkpoint, CheckpointedSource
+from xpca._backend.budget import parse_size
 from xpca._cli.errors import as_line
 from xpca._cli.options import Flags
 from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
-from xpca._fit import fit
-from xpca._model import Model
+from xpca._fit.checkpoint import Checkpoint, CheckpointedSource
+from xpca._fit.driver import fit
+from xpca._model.model import Model
 from xpca._options import Options
 from xpca._output.identity import stamp
 from xpca._sources import Source, open_source
@@ -104,7 +104,7 @@ class Job(ExitStack):
         else:
             if not find_spec("distributed"):
                 raise ImportError("--scheduler needs Dask. Install xpca with its 'dask' extra.")
-            from xpca._sources.dask import cluster_source
+            from xpca._sources.dask.source import cluster_source
 
             cluster = cluster_source(reader.shards, address, device, self.memory, progress)
             source, place = self.enter_context(cluster), f"the workers of {address}"

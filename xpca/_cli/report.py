@@ -70,9 +70,9 @@ def command(
         raise ImportError("Reports need xpca's plot extra: pip install matplotlib jinja2")
 
     from xpca._cli.job import Job
-    from xpca._model_file import read_model
-    from xpca._output.atomic import check_output, whole_file
-    from xpca._page import Contents, render
+    from xpca._model.file import read_model
+    from xpca._output.atomic import atomic_write, check_output
+    from xpca.plot._report import Contents, render
     from xpca.plot._variance import MOST_FEATURES_FOR_SPECTRUM
 
     if label is not None:
@@ -89,7 +89,7 @@ def command(
         title = os.path.basename(model_path)
         contents = Contents(title, inputs, label, image_shape, components, top)
         page = render(model, job.source() if job else None, contents)
-        with whole_file(output, replace=force) as file:
+        with atomic_write(output, replace=force) as file:
             file.write(page.encode())
         if job:
             job.say("Wrote", output)

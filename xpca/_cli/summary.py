@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from xpca._cli.errors import as_line, printable
 
 if TYPE_CHECKING:
-    from xpca._model import Model
+    from xpca._model.model import Model
 
 Line = tuple[str, str]
 

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpca import _cost
 from xpca._backend import Backend, backend_of, to_numpy
+from xpca._operators import cost
 from xpca._operators.held import Factor, Matrix
+from xpca._operators.orthonormal import completed, orthonormalised
+from xpca._operators.preprocessing import Standardising
 from xpca._operators.product import BlockProduct, rows_of, shift_for
-from xpca._operators.sides import Passes, Side
-from xpca._orthonormal import completed, orthonormalised
-from xpca._sources import Block, Source
-from xpca._standardising import Standardising
-from xpca._tiles import (
+from xpca._operators.sides import DataOperator, Passes
+from xpca._operators.tiles import (
     FACTOR_ROWS_PER_COLUMN,
     SCATTER_ROWS,
     larger,
@@ -23,7 +22,8 @@ from xpca._tiles import (
     sum_of_squares,
     triangular_factor,
 )
-from xpca._types import STORED_AS, Array, Products
+from xpca._sources import Block, Source
+from xpca._types import STORED_AS, Array, Precision
 
 
 class _Reduced(NamedTuple):
@@ -44,24 +44,24 @@ def _stack(left: _Reduced, right: _Reduced) -> _Reduced:
 class _BlockGram:
     """TᵀT or its triangular factor, where each row of T is a standardised column of the data."""
 
-    products: Products
+    precision: Precision
     shift: np.ndarray | None
     factors: np.ndarray | None
     factored: bool
 
     def __call__(self, block: Block) -> _Reduced:
-        backend = backend_of(block.values).holding(self.products)
+        backend = backend_of(block.values).for_dtype(self.precision)
         size = block.values.shape[1]
         fewest = FACTOR_ROWS_PER_COLUMN * size if self.factored else SCATTER_ROWS
-        rows = backend.tile_rows(block.values, self.products, fewest)
+        rows = backend.tile_rows(block.values, self.precision, fewest)
         with backend.active():
             tiles = self._tiles(backend, block, rows)
             if self.factored:
                 return _Reduced(triangular_factor(backend, tiles), 0.0)
-            return _Reduced(*sum_of_squares(backend, tiles, rows, self.products, crossed=True))
+            return _Reduced(*sum_of_squares(backend, tiles, rows, self.precision, crossed=True))
 
     def _tiles(self, backend: Backend, block: Block, rows: int) -> Iterator[Array]:
-        dtype = STORED_AS[self.products]
+        dtype = STORED_AS[self.precision]
         factors = None
         if self.factors is not None:
             factors = backend.asarray(rows_of(block, self.factors), dtype)
@@ -73,24 +73,24 @@ class _BlockGram:
 @dataclass(frozen=True)
 class _BlockLift:
     thin: Array
-    products: Products
+    precision: Precision
     shift: np.ndarray | None
     factors: np.ndarray
 
     def __call__(self, block: Block) -> Array:
-        backend = backend_of(block.values).holding(self.products)
+        backend = backend_of(block.values).for_dtype(self.precision)
         with backend.active():
             thin, shift = backend.asarray(self.thin), shift_for(block, backend, self.shift)
             rows = backend.product_rows(
-                block.values, self.products, thin.shape[1], shift is not None
+                block.values, self.precision, thin.shape[1], shift is not None
             )
-            tiles = operands(backend, block.values, shift, self.products, rows)
+            tiles = operands(backend, block.values, shift, self.precision, rows)
             lifted = backend.stacked([operand.times(thin) for _, operand in tiles])
-            factors = backend.asarray(rows_of(block, self.factors), STORED_AS[self.products])
+            factors = backend.asarray(rows_of(block, self.factors), STORED_AS[self.precision])
             return backend.scale_rows(lifted, factors)
 
 
-class Gram(Side):
+class Gram(DataOperator):
     """Runs over the transposed source. Centring and weights act on vectors of length n."""
 
     def __init__(self, source: Source, standardising: Standardising, weights: Array | None) -> None:
@@ -103,11 +103,11 @@ class Gram(Side):
         # Tiles are scaled only where they must be: by column, or to keep float32 in range.
         self._uniform = standardising.scale is None and 1e-12 < standardising.trace < 1e12
 
-    def held(self, products: Products, factored: bool) -> Matrix | Factor:
-        shift = self._shift(products, everywhere=True)
+    def held(self, precision: Precision, factored: bool) -> Matrix | Factor:
+        shift = self._shift(precision, everywhere=True)
         factors = None if self._uniform else self._factors
-        f = _BlockGram(products, _column(shift), factors, factored)
-        work = _cost.moments_work(self.source, "factor" if factored else "scatter", products)
+        f = _BlockGram(precision, _column(shift), factors, factored)
+        work = cost.moments_work(self.source, "factor" if factored else "scatter", precision)
         raw, rounding = self.source.reduce(f, _stack if factored else _add, work)
         unit = self.standardising.trace if self._uniform else 1.0
         if factored:
@@ -118,31 +118,33 @@ class Gram(Side):
         return Matrix(matrix, float(rounding) + scaling, len(self._factors))
 
     def axes(
-        self, vectors: Array, values: np.ndarray, count: int, products: Products, seed: int
+        self, vectors: Array, values: np.ndarray, count: int, precision: Precision, seed: int
     ) -> Array:
         """`count` orthonormal axes: those of the pairs with variance, then any others."""
         live = int(np.count_nonzero(values))
         lengths = self.backend.asarray(np.sqrt(values[:live]))
         with self._beside_a_pass(vectors):
-            thin = self._narrow(self._spread(vectors[:, :live] / lengths), products)
+            thin = self._narrow(self._spread(vectors[:, :live] / lengths), precision)
         # Small pairs are lifted from what is left after the large ones cancel.
-        shift = self._shift(products, everywhere=values[-1] < 1e-3 * values[0])
-        f = _BlockLift(thin, products, _column(shift), self._factors)
-        work = _cost.mapping_work(self.source, live, products)
-        backend = self.source.resources.backend.holding(products)
+        shift = self._shift(precision, everywhere=values[-1] < 1e-3 * values[0])
+        f = _BlockLift(thin, precision, _column(shift), self._factors)
+        work = cost.mapping_work(self.source, live, precision)
+        backend = self.source.resources.backend.for_dtype(precision)
         parts: list[Array] = []
         self.source.map(f, lambda _, rows: parts.append(rows), work)
         lifted = backend.stacked(parts)
         parts.clear()
-        return completed(backend, orthonormalised(backend, lifted, products), count, products, seed)
+        return completed(
+            backend, orthonormalised(backend, lifted, precision), count, precision, seed
+        )
 
     def _multiply(self, passes: Passes, vectors: Array) -> Array:
-        products, shift, blocks = passes
+        precision, shift, blocks = passes
         # Each product takes one factor of the unit, which keeps both within float32's range.
         unit = math.sqrt(self.standardising.trace) if self.standardising.scale is None else 1.0
         with self._beside_a_pass(vectors):
-            thin = self._narrow(self._spread(vectors) / unit, products)
-        f = BlockProduct(thin, products, _column(shift), row_factors=self._factors * unit)
+            thin = self._narrow(self._spread(vectors) / unit, precision)
+        f = BlockProduct(thin, precision, _column(shift), row_factors=self._factors * unit)
         product = self._run(f, blocks).product
         with self._beside_a_pass(vectors):
             return self._centred(product) / unit

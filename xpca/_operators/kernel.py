@@ -9,12 +9,12 @@ import numpy as np
 
 from xpca._accuracy import Errors
 from xpca._backend import Backend, backend_of
-from xpca._backend.threads import run_in_order
-from xpca._kernels import Kernel, Prepared
+from xpca._backend.cpu.threads import run_in_order
 from xpca._operators.base import Operator
+from xpca._operators.kernels import Kernel, Prepared
+from xpca._operators.tiles import Sum, spans
 from xpca._sources import Resources
 from xpca._sources.progress import progress_bar
-from xpca._tiles import Sum, spans
 from xpca._types import BYTES, EPSILON, Array
 
 # The rows are held, widened, centred and prepared in two forms.
@@ -58,16 +58,16 @@ class CentredKernel(Operator):
         self, kernel: Kernel, rows: Array, resources: Resources, held_bytes: float, iterated: bool
     ) -> None:
         """`rows` are float64. `held_bytes` is what they and the solver take of the budget."""
-        self.backend = resources.backend.exact
+        self.backend = resources.backend.float64_backend
         self.size = rows.shape[0]
         self._kernel = kernel
         self._progress = resources.progress
-        self._device = device = resources.backend.holding(kernel.products)
+        self._device = device = resources.backend.for_dtype(kernel.precision)
         self._left, self._right = narrowed(kernel, device, rows)
         self._side = tile_side(resources, held_bytes)
         self._operations = self._left.shape[1] + kernel.entry_operations
 
-        strip = BYTES[kernel.products] * self.size * self._side
+        strip = BYTES[kernel.precision] * self.size * self._side
         whole = strip * (self.size / self._side + 1) / 2
         scratch = device.threads * _TILE_COPIES * strip
         offered = resources.budget.stated is not None or whole <= _KEPT_UNASKED
@@ -87,7 +87,7 @@ class CentredKernel(Operator):
     def uncentred(self, vectors: Array) -> Array:
         """K·vectors, in the kernel's own unit."""
         xp, device = self.backend.xp, self._device
-        thin = device.contiguous(vectors, self._kernel.products)
+        thin = device.contiguous(vectors, self._kernel.precision)
         # From the longest strip down, so that the threads finish together.
         strips = list(spans(self.size, self._side))[::-1]
         tasks = (partial(self._strip_product, strip, thin) for strip in strips)
@@ -114,12 +114,12 @@ class CentredKernel(Operator):
         return backend.contiguous(matrix, "float64")
 
     def seconds(self, width: int) -> float:
-        rate = self._device.rates.flops[self._kernel.products]
+        rate = self._device.rates.flops[self._kernel.precision]
         return self.size**2 * (2 * width + self._operations) / rate
 
     def floor(self, values: np.ndarray) -> np.ndarray:
         shared = _ROUNDING * (values[0] + self._grain)
-        return EPSILON[self._kernel.products] * (shared + self._kernel.amplification * values)
+        return EPSILON[self._kernel.precision] * (shared + self._kernel.amplification * values)
 
     def errors(self, values: np.ndarray, vectors: Array) -> Errors:
         return Errors(self.floor(values), self.floor(values))
@@ -134,7 +134,7 @@ class CentredKernel(Operator):
                 mirrored.add(thin[rows, :].mT @ tile)
                 if rows != strip:
                     above.append(tile @ own)
-            last = device.asarray(mirrored.total().mT, self._kernel.products)
+            last = device.asarray(mirrored.total().mT, self._kernel.precision)
             return device.stacked([*above, last])
 
     def _tiles(self, strip: slice) -> Iterator[tuple[slice, Array]]:
@@ -152,7 +152,7 @@ def narrowed(kernel: Kernel, device: Backend, rows: Array) -> Prepared:
     """Float64 `rows`, prepared for the kernel's products on `device`."""
     left, right = kernel.prepared(backend_of(rows), rows)
     return Prepared(
-        device.contiguous(left, kernel.products), device.contiguous(right, kernel.products)
+        device.contiguous(left, kernel.precision), device.contiguous(right, kernel.precision)
     )
 
 

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpca import _cost
 from xpca._accuracy import Errors
 from xpca._backend import Backend, backend_of, to_numpy
+from xpca._operators import cost
 from xpca._operators.base import Operator
 from xpca._operators.held import rounding_errors
+from xpca._operators.tiles import Sum, operands
 from xpca._sources import Block, Source
-from xpca._tiles import Sum, operands
-from xpca._types import EPSILON, STORED_AS, Array, Products
+from xpca._types import EPSILON, STORED_AS, Array, Precision
 
 # Relative errors of a product in units of ε, calibrated against float64. Sparse sums run
 # through a whole block in order, where BLAS adds short runs.
 _DENSE_ROUNDING = 4
-_SPARSE_ROUNDING: dict[Products, int] = {"float32": 48, "float64": 8}
+_SPARSE_ROUNDING: dict[Precision, int] = {"float32": 48, "float64": 8}
 _FEWEST_PADDED = 8
 
 
@@ -49,7 +49,7 @@ class BlockProduct:
     """Tᵀ·diag(w)·(T·thin − centre) for a block, where T is its values less `shift`."""
 
     thin: Array
-    products: Products
+    precision: Precision
     shift: np.ndarray | None
     centre: Array | None = None
     row_factors: np.ndarray | None = None
@@ -57,18 +57,18 @@ class BlockProduct:
     weight_unit: float = 1.0
 
     def __call__(self, block: Block) -> Product:
-        backend = backend_of(block.values).holding(self.products)
-        dtype = STORED_AS[self.products]
+        backend = backend_of(block.values).for_dtype(self.precision)
+        dtype = STORED_AS[self.precision]
         with backend.active():
             thin, weights = backend.asarray(self.thin), self._weights(block)
             centre = None if self.centre is None else backend.asarray(self.centre)
             weights = None if weights is None else backend.asarray(weights, dtype)
             shift = shift_for(block, backend, self.shift)
             rows = backend.product_rows(
-                block.values, self.products, thin.shape[1], shift is not None
+                block.values, self.precision, thin.shape[1], shift is not None
             )
             product, sums = Sum(backend, 4 * rows), Sum(backend, 4 * rows)
-            for span, operand in operands(backend, block.values, shift, self.products, rows):
+            for span, operand in operands(backend, block.values, shift, self.precision, rows):
                 scores = operand.times(thin)
                 if centre is not None:
                     scores -= centre
@@ -93,7 +93,7 @@ class Streamed(Operator):
     def __init__(
         self,
         source: Source,
-        products: Products,
+        precision: Precision,
         multiply: Callable[[Array], Array],
         terms: int,
         offset: float,
@@ -102,26 +102,26 @@ class Streamed(Operator):
         """`offset` is the length of the mean that is left in the tiles, and `rounding` the
         relative error that the columns' scales bring."""
         self.source = source
-        self.products = products
-        self.backend = source.resources.backend.exact
+        self.precision = precision
+        self.backend = source.resources.backend.float64_backend
         self.size = source.layout.n_columns
         self._multiply = multiply
         self._terms = terms
         self._offset = offset
-        own = _DENSE_ROUNDING if source.layout.density is None else _SPARSE_ROUNDING[products]
-        self._rounding = own * EPSILON[products]
+        own = _DENSE_ROUNDING if source.layout.density is None else _SPARSE_ROUNDING[precision]
+        self._rounding = own * EPSILON[precision]
         self._scale_rounding = rounding
 
     def multiply(self, vectors: Array) -> Array:
         xp, (size, width) = self.backend.xp, vectors.shape
-        spare = _cost.padded_width(width) - width
+        spare = cost.padded_width(width) - width
         if spare and width > _FEWEST_PADDED:
             zeros = xp.zeros((size, spare), dtype=vectors.dtype, device=self.backend.device)
             vectors = xp.concat([vectors, zeros], axis=1)
         return self._multiply(vectors)[:, :width]
 
     def seconds(self, width: int) -> float:
-        return self._terms * _cost.product_work(self.source, width, self.products).row_seconds
+        return self._terms * cost.product_work(self.source, width, self.precision).row_seconds
 
     def floor(self, values: np.ndarray) -> np.ndarray:
         return np.maximum(self._own_errors(values).residual, super().floor(values))
@@ -136,5 +136,5 @@ class Streamed(Operator):
         reach = values + 1 / self.size
         residual, value = rounding_errors(self._rounding, values, reach, 1.0, self._terms)
         uncentred = self._rounding / 8 * self._offset * np.sqrt(values)
-        mixed = 4 * EPSILON[self.products] * np.sqrt(values * values[0])
+        mixed = 4 * EPSILON[self.precision] * np.sqrt(values * values[0])
         return Errors(residual + uncentred, value + mixed)

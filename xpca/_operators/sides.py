@@ -12,14 +12,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from xpca import _cost
 from xpca._backend import backend_of
-from xpca._moments import Moments
+from xpca._operators import cost
 from xpca._operators.held import Factor, Matrix
+from xpca._operators.moments import Moments
+from xpca._operators.preprocessing import Standardising
 from xpca._operators.product import BlockProduct, Product, Streamed, add_products
 from xpca._sources import Source
-from xpca._standardising import Standardising
-from xpca._types import STORED_AS, Array, Float, Products
+from xpca._types import STORED_AS, Array, Float, Precision
 
 # Shifting costs a copy of each tile. A mean within this many total spreads is cheaper to
 # correct afterwards, and costs a known few digits.
@@ -52,16 +52,16 @@ def _shifted_columns(standardising: Standardising, sparse: bool) -> np.ndarray |
 class Passes(NamedTuple):
     """What all the passes of one streamed operator share."""
 
-    products: Products
+    precision: Precision
     shift: np.ndarray | None
     blocks: int
 
 
-class Side(ABC):
+class DataOperator(ABC):
     def __init__(self, source: Source, standardising: Standardising) -> None:
         self.source = source
         self.standardising = standardising
-        self.backend = source.resources.backend.exact
+        self.backend = source.resources.backend.float64_backend
 
     @abstractmethod
     def _multiply(self, passes: Passes, vectors: Array) -> Array: ...
@@ -79,26 +79,26 @@ class Side(ABC):
         """The rows that the matrix is summed over."""
         return self.source.layout.n_rows or self.standardising.columns.n_rows
 
-    def streamed(self, products: Products, blocks: int) -> Streamed:
+    def streamed(self, precision: Precision, blocks: int) -> Streamed:
         """The matrix as a product, for a solver that holds a basis of `blocks` blocks."""
-        standardising, shift = self.standardising, self._shift(products)
+        standardising, shift = self.standardising, self._shift(precision)
         offset = _length(standardising.remainder(shift) * standardising.factors)
         scaling = 0.0 if standardising.scale is None else standardising.columns.rounding
-        multiply = partial(self._multiply, Passes(products, shift, blocks))
-        return Streamed(self.source, products, multiply, self.terms, offset, scaling)
+        multiply = partial(self._multiply, Passes(precision, shift, blocks))
+        return Streamed(self.source, precision, multiply, self.terms, offset, scaling)
 
-    def _shift(self, products: Products, everywhere: bool = False) -> np.ndarray | None:
+    def _shift(self, precision: Precision, everywhere: bool = False) -> np.ndarray | None:
         layout = self.source.layout
         sparse = layout.density is not None
-        copied = not sparse and products != layout.dtype
+        copied = not sparse and precision != layout.dtype
         chosen = everywhere or copied or _shifted_columns(self.standardising, sparse)
-        dtype: Float = max(layout.dtype, STORED_AS[products])
+        dtype: Float = max(layout.dtype, STORED_AS[precision])
         shift = (self.standardising.columns.mean * chosen).astype(dtype)
         return shift if np.any(chosen) else None
 
-    def _narrow(self, array: Array, products: Products) -> Array:
-        backend = self.source.resources.backend.holding(products)
-        return backend.contiguous(array, STORED_AS[products])
+    def _narrow(self, array: Array, precision: Precision) -> Array:
+        backend = self.source.resources.backend.for_dtype(precision)
+        return backend.contiguous(array, STORED_AS[precision])
 
     def _beside_a_pass(self, vectors: Array) -> AbstractContextManager[Any]:
         return self.backend.serial_work(
@@ -106,24 +106,24 @@ class Side(ABC):
         )
 
     def _run(self, f: BlockProduct, blocks: int) -> Product:
-        work = _cost.product_work(self.source, f.thin.shape[1], f.products, blocks)
+        work = cost.product_work(self.source, f.thin.shape[1], f.precision, blocks)
         product, sums = self.source.reduce(f, add_products, work)
         return Product(self.backend.asarray(product), self.backend.asarray(sums))
 
 
-class Covariance(Side):
+class Covariance(DataOperator):
     def _multiply(self, passes: Passes, vectors: Array) -> Array:
         standardising, backend = self.standardising, self.backend
-        products, shift, blocks = passes
+        precision, shift, blocks = passes
         columns = standardising.columns
         # Constant columns are left out, so that no rounding in them can look like variance.
         factors = backend.asarray(standardising.factors * (columns.squares > 0))[:, None]
         remainder = backend.asarray(standardising.remainder(shift))
-        thin = self._narrow(vectors * factors, products)
+        thin = self._narrow(vectors * factors, precision)
         with self._beside_a_pass(vectors):
-            centre = self._narrow(remainder @ backend.asarray(thin, "float64"), products)
+            centre = self._narrow(remainder @ backend.asarray(thin, "float64"), precision)
         unit = columns.weight / columns.n_rows
-        f = BlockProduct(thin, products, shift, centre, weight_unit=unit)
+        f = BlockProduct(thin, precision, shift, centre, weight_unit=unit)
         product, sums = self._run(f, blocks)
         product -= remainder[:, None] * sums
         product *= factors * (unit / columns.divisor)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from xpca._backend import CPU
-from xpca._budget import Budget, BudgetError
+from xpca._backend.budget import Budget, BudgetError
 from xpca._output.atomic import PathLike
 from xpca._output.formats import write_npy_header
 

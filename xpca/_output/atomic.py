@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import psutil
 
-from xpca._budget import format_size
+from xpca._backend.budget import format_size
 
 PathLike = str | os.PathLike[str]
 
@@ -21,7 +21,7 @@ _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def whole_file(path: PathLike, replace: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: PathLike, replace: bool = True) -> Iterator[BinaryIO]:
     """A file to write, which becomes `path` only if the block ends without an error."""
     target = Path(os.path.realpath(path))
     _require_place(path)

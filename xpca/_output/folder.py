@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from xpca._output.atomic import PathLike, remove_dead_drafts, whole_file
+from xpca._output.atomic import PathLike, atomic_write, remove_dead_drafts
 from xpca._sources.files.paths import compression_of
 
 Origin = dict[str, str]
@@ -53,13 +53,13 @@ class ShardFolder:
         target, record = self.path / name, self._record(name)
         for path in (target, record):
             path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_file(target, replace=False) as file:
+        with atomic_write(target, replace=False) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())  # Network file systems settle the modification time here.
             # The record goes first. After a kill it describes no file, and the shard is redone.
             entry = {"origin": origin, "file": _describe(os.fstat(file.fileno()))}
-            with whole_file(record) as note:
+            with atomic_write(record) as note:
                 note.write(json.dumps(entry).encode())
 
     def _record(self, name: str) -> Path:

@@ -8,7 +8,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpca._output.atomic import protect_inputs
-from xpca._sources.memmap import memory_map
+from xpca._sources.memory.memmap import memory_map
 
 
 def files_behind(reader: Any) -> list[str]:

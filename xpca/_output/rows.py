@@ -6,20 +6,30 @@ import os
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import array_api_compat as compat
 import numpy as np
 
 from xpca._backend import CPU, backend_of
-from xpca._output.atomic import PathLike, check_output, require_space, whole_file
+from xpca._output.atomic import PathLike, atomic_write, check_output, require_space
 from xpca._output.formats import Format, Npy, format_class, require_kind
 from xpca._output.overlap import files_behind, require_apart
+from xpca._sources import Work
 from xpca._sources.base import Block, Source
-from xpca._sources.memmap import release_pages
+from xpca._sources.memory.memmap import release_pages
+from xpca._types import Float
 
-if TYPE_CHECKING:
-    from xpca._apply import RowMap
+
+class RowMap(Protocol):
+    """A function from a block to `width` numbers for each of its rows."""
+
+    width: int
+
+    def __call__(self, block: Block) -> Any: ...
+    def check(self, source: Source) -> None: ...
+    def dtype(self, source: Source) -> Float: ...
+    def work(self, source: Source) -> Work: ...
 
 
 def write_rows(source: Source, row_map: RowMap, out: Any) -> Any:
@@ -89,7 +99,7 @@ def _write_file(source: Source, row_map: RowMap, path: PathLike) -> None:
         source.resources.budget.limit,
     )
     require_space(path, form.disk_bytes(source.layout.n_rows or 0))
-    with whole_file(path) as file, form.writing(file) as write:
+    with atomic_write(path) as file, form.writing(file) as write:
         stream(source, row_map, form, lambda _, rows: write(rows), source.layout.n_rows)
     if form.formulas:
         warnings.warn(

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from xpca import _cost
 from xpca._accuracy import Goal, Pairs
 from xpca._backend import to_numpy
+from xpca._operators import cost
 from xpca._operators.base import Operator
 from xpca._operators.held import Matrix
 from xpca._solvers.iteration import Abandoned, iterate
@@ -18,14 +18,14 @@ _TIGHTER = 0.1
 def eigh(operator: Matrix, goal: Goal) -> Pairs:
     """Tries the cheaper ways first. Each is checked against the float64 matrix."""
     backend, size = operator.backend, operator.size
-    narrow = _cost.solves_narrow(size, goal.dtype, operator.rounding)
-    count = goal.extent if isinstance(goal.extent, int) else size
-    direct = _cost.eigh_seconds(backend, size, count, narrow)
+    narrow = cost.solves_narrow(size, goal.dtype, operator.rounding)
+    count = goal.n_wanted if isinstance(goal.n_wanted, int) else size
+    direct = cost.eigh_seconds(backend, size, count, narrow)
     pairs = None
-    if count < size / 4 and _cost.matrix_iteration_seconds(backend, size, count) < direct:
+    if count < size / 4 and cost.matrix_iteration_seconds(backend, size, count) < direct:
         tighter = goal._replace(tol=_TIGHTER * goal.tol, max_iter=Goal._field_defaults["max_iter"])
         try:
-            pairs = iterate(krylov, operator, tighter, patience=direct)
+            pairs = iterate(krylov, operator, tighter, time_limit=direct)
         except Abandoned:
             pairs = None
     with backend.serial_work(direct):
@@ -50,7 +50,7 @@ def _direct(operator: Matrix, goal: Goal, dtype: Float) -> Pairs:
     def choose(spectrum: np.ndarray) -> int:
         return goal.wanted(np.maximum(spectrum, 0))
 
-    backend, count = operator.backend, goal.extent if isinstance(goal.extent, int) else choose
+    backend, count = operator.backend, goal.n_wanted if isinstance(goal.n_wanted, int) else choose
     spectrum, vectors = backend.leading_eigh(backend.asarray(operator.matrix, dtype), count)
     values = np.maximum(spectrum[: vectors.shape[1]], 0)
     vectors = backend.asarray(vectors, "float64")

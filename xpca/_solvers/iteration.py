@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from xpca import _cost
 from xpca._accuracy import Goal, Pairs
+from xpca._operators import cost
 from xpca._operators.base import Operator
-from xpca._orthonormal import random_columns
+from xpca._operators.orthonormal import random_columns
 from xpca._solvers.subspace import Ritz, Subspace
 from xpca._types import Array
 
@@ -37,23 +37,23 @@ def iterate(
     operator: Operator,
     goal: Goal,
     start: Array | None = None,
-    patience: float = math.inf,
+    time_limit: float = math.inf,
 ) -> Pairs:
-    """Leading pairs, with high probability. `patience` is in the operator's nominal seconds."""
+    """Leading pairs, with high probability. `time_limit` is in the operator's nominal seconds."""
     rng = np.random.default_rng(goal.seed)
     backend, size = operator.backend, operator.size
-    room = goal.extent if isinstance(goal.extent, int) else min(goal.most, _FIRST_COUNT)
-    if start is not None and not isinstance(goal.extent, int):
+    room = goal.n_wanted if isinstance(goal.n_wanted, int) else min(goal.most, _FIRST_COUNT)
+    if start is not None and not isinstance(goal.n_wanted, int):
         room = max(room, min(goal.most, start.shape[1]))
-    width = _cost.block_width(room, size)
+    width = cost.block_width(room, size)
     space = Subspace(operator, careful=goal.tol < _CAREFUL_TOL)
     history: list[float] = []
     excesses: list[float] = []
-    with backend.serial_work(_cost.step_seconds(backend, size, width)):
+    with backend.serial_work(cost.step_seconds(backend, size, width)):
         directions = _first_directions(space, start, width, rng)
     while True:
         image = operator.multiply(directions)
-        with backend.serial_work(_cost.step_seconds(backend, size, width)):
+        with backend.serial_work(cost.step_seconds(backend, size, width)):
             space.extend(directions, image)
             ritz = space.ritz(width)
             values = ritz.values[: len(ritz.norms)]
@@ -68,7 +68,7 @@ def iterate(
             # One product of random vectors can't show that nothing larger is missed.
             done = done and (len(history) > 1 or start is not None or space.dimension == size)
             hoped = values if done else values + ritz.norms
-            short = not isinstance(goal.extent, int) and goal.wanted(hoped[:room]) > room
+            short = not isinstance(goal.n_wanted, int) and goal.wanted(hoped[:room]) > room
             if (done and not short) or len(history) >= goal.max_iter:
                 break
             active = _active(excess > 1, room) if len(history) > 1 else np.ones(len(excess))
@@ -76,11 +76,11 @@ def iterate(
             directions = space.orthonormalised(ritz.outside, ritz.overlaps, scales)
             if short:
                 room, excesses = min(goal.most, 2 * room), []
-                width, before = _cost.block_width(room, size), width
+                width, before = cost.block_width(room, size), width
                 fresh = random_columns(backend, rng, size, width - before)
                 directions = space.new_directions(backend.xp.concat([directions, fresh], axis=1))
             if directions.shape[1]:
-                _check_patience(operator, width, excesses, len(history), patience)
+                _check_patience(operator, width, excesses, len(history), time_limit)
                 method(space, ritz, width)
             elif short:
                 return _exhausted(space, goal, history)
@@ -88,7 +88,9 @@ def iterate(
                 break
     # A sum that wasn't reached is reported as a last pair that isn't there yet.
     residuals = ritz.norms[:count].copy()
-    residuals[-1] += values[0] * (not isinstance(goal.extent, int) and goal.wanted(values) > count)
+    residuals[-1] += values[0] * (
+        not isinstance(goal.n_wanted, int) and goal.wanted(values) > count
+    )
     vectors = space.vectors(ritz.coefficients[:, : len(values)])
     return Pairs(values[:count], vectors, residuals, residuals, tuple(history))
 
@@ -117,7 +119,7 @@ def _first_directions(
 
 def _active(unfinished: np.ndarray, wanted: int) -> np.ndarray:
     """The unfinished wanted pairs, and as many spare ones as the same product has room for."""
-    room = _cost.padded_width(int(unfinished[:wanted].sum()) + 1)
+    room = cost.padded_width(int(unfinished[:wanted].sum()) + 1)
     return unfinished & (np.cumsum(unfinished) <= room)
 
 
@@ -131,16 +133,16 @@ def _check_patience(
     width: int,
     excesses: list[float],
     steps: int,
-    patience: float,
+    time_limit: float,
 ) -> None:
-    if patience == math.inf:
+    if time_limit == math.inf:
         return
-    step = operator.seconds(width) + _cost.step_seconds(operator.backend, operator.size, width)
-    left = _cost.LIKELY_STEPS if not excesses else 1.0
+    step = operator.seconds(width) + cost.step_seconds(operator.backend, operator.size, width)
+    left = cost.LIKELY_STEPS if not excesses else 1.0
     if len(excesses) >= 3:
         gain = math.log(
             max(excesses[-2] / excesses[-1], (excesses[-3] / excesses[-1]) ** 0.5, 1.01)
         )
         left = math.log(max(excesses[-1], 1)) / (_SPEEDING_UP * gain)
-    if left * step > patience or steps * step > 2 * patience:
+    if left * step > time_limit or steps * step > 2 * time_limit:
         raise Abandoned

@@ -1,6 +1,6 @@
 """Block Krylov with thick restarts."""
 
-from xpca._cost import BASIS_BLOCKS
+from xpca._operators.cost import BASIS_BLOCKS
 from xpca._solvers.subspace import Ritz, Subspace
 
 

@@ -130,7 +130,7 @@ class Subspace:
 
         def combine(run: slice) -> Array:
             pairs = zip(blocks, parts, strict=True)
-            return reduce(iadd, (backend.times(b[run, :], c, "float64") for b, c in pairs))
+            return reduce(iadd, (backend.times(b[run, :], c) for b, c in pairs))
 
         return backend.stacked(self._over_runs(combine, coefficients))
 
@@ -140,7 +140,7 @@ class Subspace:
 
         def inner(run: slice) -> Array:
             right = vectors[run, :]
-            parts = [backend.transposed_times(b[run, :], right, "float64") for b in blocks]
+            parts = [backend.transposed_times(b[run, :], right) for b in blocks]
             return backend.stacked(parts)
 
         return reduce(iadd, self._over_runs(inner, vectors))

@@ -5,13 +5,13 @@ import sys
 from typing import Any
 
 from xpca._backend import CPU, is_sparse
-from xpca._budget import Budget, parse_size
-from xpca._sources.arrays import ArrayReader
+from xpca._backend.budget import Budget, parse_size
 from xpca._sources.base import Block, Layout, Reader, Resources, Source, Work
-from xpca._sources.frames import frame_reader
+from xpca._sources.device.placement import backend_for
 from xpca._sources.local import LocalSource
-from xpca._sources.memmap import MemmapReader, memory_map
-from xpca._sources.placement import backend_for
+from xpca._sources.memory.arrays import ArrayReader
+from xpca._sources.memory.frames import frame_reader
+from xpca._sources.memory.memmap import MemmapReader, memory_map
 from xpca._sources.weights import WeightedReader, checked_weights
 
 __all__ = ["Block", "Layout", "Reader", "Resources", "Source", "Work", "open_source"]
@@ -36,7 +36,7 @@ def open_source(
         return data
     limit = None if memory is None else parse_size(memory)
     if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
-        from xpca._sources.dask import DaskSource
+        from xpca._sources.dask.source import DaskSource
 
         return DaskSource(data, weights, device, limit, progress)
     reader = open_reader(data, names)
@@ -51,7 +51,7 @@ def open_reader(data: Any, names: tuple[str, ...] | None = None) -> Reader:
     if isinstance(data, Reader):
         return data
     if is_sparse(data):
-        from xpca._sources.sparse import SparseReader
+        from xpca._sources.memory.sparse import SparseReader
 
         return SparseReader(data)
     if hasattr(data, "__dlpack__"):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from xpca._backend import CPU, Backend
-from xpca._budget import Budget
+from xpca._backend.budget import Budget
 from xpca._types import Array, Float
 
 T = TypeVar("T")

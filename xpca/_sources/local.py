@@ -15,12 +15,12 @@ import array_api_compat as compat
 import numpy as np
 
 from xpca._backend import CPU
+from xpca._backend.cpu.threads import run_in_order
 from xpca._backend.link import Arrival
-from xpca._backend.threads import run_in_order
 from xpca._sources.base import Block, Loader, Reader, Resources, Source, Work
+from xpca._sources.device.streaming import Feed, OnHost, Origin, open_link
 from xpca._sources.progress import progress_bar
 from xpca._sources.schedule import schedule
-from xpca._sources.streaming import Feed, OnHost, Origin, open_link
 from xpca._types import BYTES, Array, Float
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class LocalSource(Source):
         home, n_rows = self.layout.home, self.layout.n_rows
         work = work._replace(row_bytes=work.row_bytes + width * BYTES[dtype])
         if home is not CPU:
-            dtype = dtype if home.holding(dtype) is home else "float32"
+            dtype = dtype if home.for_dtype(dtype) is home else "float32"
             return self._collect_at_home(f, dtype, work)
         if n_rows is not None and n_rows * width * BYTES[dtype] > CPU.tile_bytes:
             return self.collect_into(np.empty((n_rows, width), dtype), f, work)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from xpca._backend import to_numpy
-from xpca._sources.arrays import RunSample, SlicedReader
 from xpca._sources.base import Block, Loader, Reader
+from xpca._sources.memory.arrays import RunSample, SlicedReader
 
 
 def checked_weights(weights: Any) -> np.ndarray:

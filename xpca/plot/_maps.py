@@ -12,12 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from scipy.optimize import isotonic_regression
 
-from xpca._apply import Scores
 from xpca._backend import is_sparse, to_numpy
-from xpca._model import Model
+from xpca._model.apply import Scores
+from xpca._model.model import Model
+from xpca._operators.tiles import require_finite
 from xpca._sources import Block, Source
 from xpca._sources.files import Files
-from xpca._tiles import require_finite
 from xpca.plot._canvas import INK, LITERAL, ORANGE, add_legend, axes_or_new, shortened_apart
 from xpca.plot._cloud import Cloud, Rows, label_array
 from xpca.plot._subject import (

@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from xpca._apply import Reconstruction
 from xpca._backend import is_sparse, to_numpy
-from xpca._model import Model
+from xpca._model.apply import Reconstruction
+from xpca._model.model import Model
 from xpca._sources import Block, Source
 from xpca.plot._canvas import (
     BLUE,

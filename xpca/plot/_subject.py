@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpca._model import Model
+from xpca._model.model import Model
 from xpca._sources import Source
 from xpca.plot._canvas import percent
 
@@ -15,7 +15,7 @@ def model_of(pca: Any) -> Model:
     """The model inside a fitted `xpca.PCA`. The report passes a bare one."""
     if isinstance(pca, Model):
         return pca
-    from xpca._estimator import PCA
+    from xpca._api.pca import PCA
 
     if not isinstance(pca, PCA):
         raise TypeError(f"A plot takes a fitted xpca.PCA first, not {type(pca).__name__}.")

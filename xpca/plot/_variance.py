@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from xpca._backend import CPU
-from xpca._model import Model
+from xpca._model.model import Model
 from xpca.plot._canvas import BLUE, GREY, INK, ORANGE, axes_or_new, percent
 from xpca.plot._subject import model_of
 

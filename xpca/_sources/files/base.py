@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xpca._sources.arrays import require_matrix, result_type
 from xpca._sources.base import Block, Layout, Loader, Reader
+from xpca._sources.memory.arrays import require_matrix, result_type
 from xpca._types import BYTES, Array
 
 # Nominal seconds per byte delivered, on one core with the file in the page cache.

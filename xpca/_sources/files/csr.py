@@ -13,7 +13,7 @@ from xpca._sources.base import Block, Loader
 from xpca._sources.files.base import FileError, FormatReader, index_type, sparse_layout
 from xpca._sources.files.chunked import Cursor, Opener, byte_seconds, decoding_bytes
 from xpca._sources.files.whole import FlippedReader
-from xpca._sources.sparse import canonical
+from xpca._sources.memory.sparse import canonical
 
 AS_CSR = "save it as CSR in an .npz or .h5ad file, which is read in parts"
 _PARTS = ("indptr", "indices", "data")

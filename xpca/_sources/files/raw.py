@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from xpca._sources.arrays import SlicedReader
 from xpca._sources.files.base import COPY_SECONDS, FileError, FormatReader, dense_layout, usable
 from xpca._sources.files.pages import empty_block
+from xpca._sources.memory.arrays import SlicedReader
 
 # A block of a matrix that is stored by columns takes one short read for each column.
 _SCATTERED_COST = 4

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from xpca._backend import CPU
-from xpca._budget import Budget
-from xpca._sources.arrays import SlicedReader
+from xpca._backend.budget import Budget
 from xpca._sources.base import Block, Loader, Reader
 from xpca._sources.files.base import COPY_SECONDS
 from xpca._sources.files.shard import Shard
+from xpca._sources.memory.arrays import SlicedReader
 
 # Of the budget: for files that are held to save time, and for those that have to be.
 _SHARE_TO_HOLD = 0.5

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from xpca._budget import Budget
+from xpca._backend.budget import Budget
 from xpca._sources.base import Block, Layout, Loader, Reader
 from xpca._sources.files.base import FormatReader
 from xpca._sources.files.watch import Watch

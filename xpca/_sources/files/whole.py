@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from xpca._sources.arrays import ArrayReader
 from xpca._sources.base import Block, Loader, Reader
 from xpca._sources.files.base import FormatReader
+from xpca._sources.memory.arrays import ArrayReader
 from xpca._types import Array
 
 
@@ -52,7 +52,7 @@ def _in_memory(values: Array) -> Reader | None:
         return None
     if isinstance(values, np.ndarray):
         return ArrayReader(values)
-    from xpca._sources.sparse import SparseReader
+    from xpca._sources.memory.sparse import SparseReader
 
     return SparseReader(values)
 

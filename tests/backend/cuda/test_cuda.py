@@ -1,0 +1,214 @@
+"""The CUDA backends on a real card. Expected values are NumPy's, in float64."""
+
+import pickle
+from contextlib import closing
+
+import backends
+import numpy as np
+import pytest
+import reference
+import scipy.sparse
+
+import xpca
+from xpca._backend import backend_named, backend_of, to_numpy
+from xpca._backend.link import link_to
+
+pytestmark = pytest.mark.gpu
+
+NORMAL = np.random.default_rng(0).standard_normal((9001, 601))
+COUNTS = np.random.default_rng(0).poisson(2 / np.arange(1, 301), (2000, 300))
+VIEWS = {
+    "rows": lambda matrix: matrix,
+    "columns": lambda matrix: matrix.T.copy().T,
+    "window": lambda matrix: matrix[3:-5, 7:-2],
+    "every third row": lambda matrix: matrix[::3],
+    "strided and reversed": lambda matrix: matrix[::-1, ::2],
+    "one column": lambda matrix: matrix[:, 4:5],
+    "one row": lambda matrix: matrix[4:5],
+}
+ERRORS = {"bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-13}
+
+
+@pytest.fixture
+def cupy():
+    backends.load("cupy")
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def sparse(cupy):
+    return pytest.importorskip("cupyx.scipy.sparse")
+
+
+@pytest.fixture
+def card(cupy):
+    card = backend_named("cuda")
+    with card.active():
+        yield card
+
+
+@pytest.fixture(params=backends.GPU)
+def library(request):
+    return backends.load(request.param)
+
+
+def assert_close(result, expected, error):
+    assert result.shape == expected.shape
+    assert np.linalg.norm(to_numpy(result) - expected) <= error * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("products", ERRORS)
+@pytest.mark.parametrize("view", VIEWS)
+def test_products_of_any_layout(card, view, products):
+    dtype = "float64" if products == "float64" else "float32"
+    tile, expected = VIEWS[view](card.asarray(NORMAL, dtype)), VIEWS[view](NORMAL)
+    thin, other = NORMAL[: tile.shape[1], :7], NORMAL[: tile.shape[0], :7]
+    error = ERRORS[products]
+    assert_close(card.times(tile, card.asarray(thin, dtype)), expected @ thin, error)
+    product = card.transposed_times(tile, card.asarray(other, dtype))
+    assert_close(product, expected.T @ other, error)
+    scatter = card.mirrored(card.add_scatter(None, tile))
+    assert_close(scatter, expected.T @ expected, error)
+    assert_close(card.column_squares(tile), (expected**2).sum(axis=0), ERRORS[dtype])
+
+
+@pytest.mark.parametrize("stored", ["bool", "uint8", "int32", "float16", "float64"])
+@pytest.mark.parametrize("view", ["rows", "columns"])
+@pytest.mark.parametrize("shift", [NORMAL[0], NORMAL[:, :1]], ids=["row", "column"])
+def test_tiles_are_shifted_in_the_shifts_type(card, stored, view, shift):
+    values = np.abs(40 * NORMAL).astype(stored)
+    tiles = card.tiles(VIEWS[view](card.asarray(values)), card.asarray(shift), "float32", 4000)
+    shifted = np.concatenate([to_numpy(tile) for _, tile in tiles])
+    np.testing.assert_array_equal(shifted, (values - shift).astype(np.float32), strict=True)
+
+
+def test_tensor_cores_are_used_for_one_call_only(library):
+    tile = library.asarray(NORMAL.astype(np.float32))
+    card, exact = backend_of(tile), NORMAL.T @ NORMAL
+    if not card.has_tensor_cores:
+        pytest.skip("this card has no tensor cores for float32")
+    assert card.tensor_cores_agree
+    with card.active():
+        rough, full = (card.transposed_times(tile, tile) for kind in ("bfloat16", "float32"))
+    assert not np.array_equal(to_numpy(rough), to_numpy(full))
+    assert_close(full, exact, 2e-6)
+    assert_close(tile.mT @ tile, exact, 1e-5)
+
+
+@pytest.mark.parametrize("solver", ["auto", "krylov", "gradient"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_mixed_precision_meets_the_contract(library, solver, dtype):
+    data = reference.decaying(9000, 600, dtype=dtype, offset=100)
+    pca = xpca.PCA(8, solver=solver, precision="mixed").fit(library.asarray(data))
+    assert "refined" in pca.report_.reason
+    reference.assert_contract(pca, data)
+
+
+def test_a_card_is_one_picklable_object(cupy, card):
+    assert pickle.loads(pickle.dumps(card)) is card is backend_of(cupy.zeros(1))
+    assert 0 < card.free_bytes() <= card.device.mem_info[1]
+
+
+def test_a_failed_factorisation_raises(card):
+    with pytest.raises(np.linalg.LinAlgError):
+        card.xp.linalg.cholesky(-card.xp.eye(3))
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_copies_through_pinned_buffers_arrive_whole(card, view):
+    values = VIEWS[view](NORMAL.astype(np.float16))
+    out = np.zeros(values.shape, np.float32)
+    with closing(link_to(card, cores=4, host_bytes=1 << 18)) as link:
+        link.fetch(link.send(values)() * 2, out, 0)()
+    np.testing.assert_array_equal(out, 2 * values)
+
+
+@pytest.mark.parametrize("memory", [None, "12MB"], ids=["kept", "streamed"])
+@pytest.mark.parametrize("shape", [(60_000, 80), (250, 16_000)], ids=["tall", "wide"])
+def test_host_data_is_fitted_and_mapped_on_the_card(cupy, solver, shape, memory):
+    data = reference.decaying(*shape, dtype="float32", offset=100)
+    pca = xpca.PCA(5, solver=solver, device="cuda", memory=memory).fit(data)
+    assert pca.report_.device.startswith("cuda")
+    reference.assert_contract(pca, data)
+    scores = pca.transform(data)
+    expected = scores.astype(np.float64) @ pca.components_ + pca.mean_
+    np.testing.assert_allclose(pca.inverse_transform(scores), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_host_sparse_data_is_fitted_on_the_card(cupy, solver, dtype):
+    counts = COUNTS.astype(dtype)
+    pca = xpca.PCA(4, solver=solver, device="cuda").fit(scipy.sparse.csr_array(counts))
+    reference.assert_contract(pca, counts)
+
+
+@pytest.mark.parametrize("solver", ["eigh", "krylov"])
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("turned", [False, True], ids=["tall", "wide"])
+def test_sparse_data_stays_on_the_card(cupy, sparse, solver, form, turned):
+    counts = (COUNTS.T if turned else COUNTS).astype("float32")
+    counts[:, 3] += 1000
+    matrix = getattr(sparse, f"{form}_matrix")(scipy.sparse.csr_matrix(counts))
+    pca = xpca.PCA(4, solver=solver).fit(matrix)
+    scores = pca.transform(matrix)
+    assert isinstance(scores, cupy.ndarray)
+    reference.assert_scores(pca, scores, reference.assert_contract(pca, counts, scores=False))
+
+
+def test_duplicate_entries_are_summed_in_a_copy(cupy, sparse):
+    once = scipy.sparse.csr_matrix(COUNTS)
+    twice = (np.repeat(once.data / 2, 2), np.repeat(once.indices, 2), 2 * once.indptr)
+    matrix = sparse.csr_matrix(tuple(map(cupy.asarray, twice)), shape=once.shape)
+    reference.assert_contract(xpca.PCA(4, solver="krylov").fit(matrix), COUNTS, scores=False)
+    for kept, given in zip((matrix.data, matrix.indices, matrix.indptr), twice, strict=True):
+        np.testing.assert_array_equal(kept.get(), given)
+
+
+@pytest.mark.parametrize("resident", [False, True], ids=["host chunks", "CuPy chunks"])
+def test_dask_chunks_are_worked_on_the_card(cupy, solver, resident):
+    data = reference.decaying(3000, 40, dtype="float32", offset=100)
+    chunks = pytest.importorskip("dask.array").from_array(data, (700, 25))
+    chunks = chunks.map_blocks(cupy.asarray, meta=cupy.empty((0, 0), "f")) if resident else chunks
+    pca = xpca.PCA(3, solver=solver, device=None if resident else "cuda").fit(chunks)
+    scores = pca.transform(chunks).compute()
+    assert pca.report_.device == "cuda:0"
+    assert isinstance(scores, cupy.ndarray if resident else np.ndarray)
+    reference.assert_scores(pca, scores, reference.assert_contract(pca, data, scores=False))
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_work_follows_the_callers_stream(cupy, device):
+    data = reference.decaying(20_000, 50, dtype="float32")
+    with cupy.cuda.Stream(non_blocking=True):
+        ready, late = cupy.asarray(data), cupy.zeros(data.shape, "float32")
+        busy = cupy.ones((2048, 2048))
+        for _ in range(30):
+            busy = busy @ busy / 2048
+        late += ready
+        reference.assert_contract(xpca.PCA(3, device=device).fit(late), data)
+
+
+def test_an_array_is_fitted_on_its_own_card(cupy, solver):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    data = reference.decaying(3000, 40, dtype="float32")
+    with cupy.cuda.Device(1):
+        on_second = cupy.asarray(data)
+    pca = xpca.PCA(3, solver=solver).fit(on_second)
+    assert pca.report_.device == "cuda:1"
+    assert pca.components_.device.id == pca.transform(on_second).device.id == 1
+    assert cupy.cuda.get_device_id() == 0
+    reference.assert_contract(pca, data)
+
+
+def test_an_array_of_over_two_billion_entries(cupy, card):
+    if card.free_bytes() < 8e9:
+        pytest.skip("needs 8 GB of free GPU memory")
+    rows, marked = 2**25 + 4096, 1024
+    data = cupy.zeros((rows, 64), "uint8")
+    data[-marked:, 63] = 200
+    pca = xpca.PCA(1).fit(data)
+    share = marked / rows
+    variance = 200**2 * share * (1 - share) * rows / (rows - 1)
+    np.testing.assert_allclose(to_numpy(pca.explained_variance_), [variance], rtol=1e-8)
+    np.testing.assert_allclose(to_numpy(pca.transform(data)[-1]), [200 * (1 - share)], rtol=1e-8)

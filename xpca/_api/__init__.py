@@ -1,0 +1,1 @@
+"""The estimators that users call. They check arguments and call down."""

@@ -1,0 +1,1 @@
+"""NumPy on the host, with BLAS, LAPACK and generated kernels."""

@@ -1,0 +1,192 @@
+"""NumPy on the host: cache-sized tiles, half-cost symmetric products, partial eigensolvers."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from xpca._backend.base import Backend, Rates, to_numpy
+from xpca._backend.cpu import lapack, shifting, unpacked
+from xpca._backend.cpu.memory import aligned
+from xpca._backend.cpu.threads import BLAS_THREADS, run_in_order
+from xpca._types import STORED_AS, Array, Float, Precision
+
+_MIRROR_PANEL = 96
+_FEWEST_FOLDED = 16
+# Below this size, three calls of LAPACK cost more than finding the unwanted vectors too.
+_STAGED_FROM = 32
+_FEWEST_FOR_STRIPS = 256
+# Unpacked products run on one thread, and lose to BLAS if that has more than this many.
+_FEW_THREADS = 2
+# Aligning a smaller array costs more than it saves.
+_ALIGNED_FROM = 2048
+_SHORTEST_RUN = 1024
+# Rows in a tile of a column-ordered array, so that each column is read in long runs.
+_COLUMN_RUN = 8192
+# Waking BLAS's threads leaves them spinning for about this long, on the cores a pass needs.
+_SPIN_SECONDS = 0.05
+# BLAS itself keeps work this small on one thread.
+_UNTHREADED_SECONDS = 4e-6
+
+
+@cache
+def _rates(cores: int) -> Rates:
+    # One AVX-512 core, measured. Memory feeds about eight such cores at full speed, and the
+    # eigensolver, half of which is matrix-vector work, gains about the root of their number.
+    flops = 2e11 * cores
+    return Rates(
+        flops={"float32": flops, "float64": flops / 2},
+        bandwidth=1.6e10 * min(cores, 8),
+        eigh_seconds=1.1e-10 / cores**0.5,
+        call_seconds=2e-6,
+    )
+
+
+class CpuBackend(Backend):
+    is_host = True
+    # A core's share of the last-level cache. On smaller tiles, threads queue for the GIL.
+    tile_bytes = 2 << 20
+
+    def __reduce__(self) -> str:
+        return "CPU"
+
+    @property
+    def threads(self) -> int:  # type: ignore[override]
+        return BLAS_THREADS.allowed()
+
+    @property
+    def rates(self) -> Rates:  # type: ignore[override]
+        return _rates(self.threads)
+
+    def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
+        brief = _UNTHREADED_SECONDS < seconds < _SPIN_SECONDS
+        return BLAS_THREADS.limited(1) if brief else nullcontext()
+
+    def owns(self, array: Array) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def asarray(self, array: Array, dtype: Float | None = None) -> Array:
+        return np.asarray(array if isinstance(array, np.ndarray) else to_numpy(array), dtype)
+
+    def contiguous(self, array: Array, dtype: Float) -> Array:
+        array = to_numpy(array)
+        if array.size < _ALIGNED_FROM:
+            return np.ascontiguousarray(array, dtype)
+        copy = aligned(array.shape, dtype)
+        copy[...] = array
+        return copy
+
+    def stacked_less(
+        self, parts: Iterable[tuple[slice, Array]], row: Array, n_rows: int, out: Array | None
+    ) -> Array:
+        if out is None or out.dtype != row.dtype:
+            out = np.empty((n_rows, len(row)), row.dtype)
+        for span, part in parts:
+            shifting.subtract(part, row, out[span])
+        return out
+
+    def affine(self, rows: Array, matrix: Array, dtype: Float, out: Array | None) -> Array:
+        out = out if out is not None and out.dtype == dtype else None
+        if 2 * len(matrix) < matrix.shape[1]:
+            return np.matmul(self._with_ones(rows, dtype), matrix, out=out)
+        # Adding a column to these rows would cost more than a second sweep.
+        out = np.matmul(rows, matrix[:-1], out=out)
+        shifting.subtract(out, -matrix[-1], out)
+        return out
+
+    def over_runs(self, f: Callable[[slice], Array], size: int, width: int) -> list[Array]:
+        rows = max(_SHORTEST_RUN, self.tile_bytes // (16 * width))
+        if size < 2 * rows:
+            return [f(slice(0, size))]
+        # An even count of runs, whatever the threads, so that the sums come out the same.
+        rows = math.ceil(size / (2 * (size // (2 * rows))))
+        tasks = [partial(f, slice(start, start + rows)) for start in range(0, size, rows)]
+        return list(run_in_order(tasks, self.threads))
+
+    def product_rows(self, values: Array, precision: Precision, width: int, shifted: bool) -> int:
+        if shifting.is_column_ordered(values):
+            copied = shifted or not shifting.suits_blas(values, STORED_AS[precision])
+            return self.tile_rows(values, precision, _COLUMN_RUN // 16 if copied else _COLUMN_RUN)
+        fewest = unpacked.STRIDED_DEPTH if _is_thin(width) else max(256, 2 * width)
+        return max(fewest, self.tile_rows(values, precision) // 2)
+
+    def tiles(
+        self, values: Array, shift: Array | None, dtype: Float, rows: int
+    ) -> Iterator[tuple[slice, Array]]:
+        cut = shifting.tiles if isinstance(values, np.ndarray) else super().tiles
+        return cut(values, shift, dtype, rows)
+
+    def scale_rows(self, tile: Array, factors: Array) -> Array:
+        return np.multiply(tile, factors[:, None], out=tile)
+
+    def weighted_sums(self, tile: Array, weights: Array) -> Array:
+        return weights @ tile
+
+    def column_squares(self, matrix: Array) -> Array:
+        # Folding rows side by side shortens each sum, and lengthens NumPy's inner loop.
+        rows, width = matrix.shape
+        fold = math.isqrt(rows)
+        if fold < _FEWEST_FOLDED or not matrix.flags.c_contiguous:
+            return np.einsum("ij,ij->j", matrix, matrix)
+        folded, rest = matrix[: fold * fold].reshape(fold, -1), matrix[fold * fold :]
+        squares = np.einsum("ij,ij->j", folded, folded).reshape(fold, width).sum(axis=0)
+        return squares + np.einsum("ij,ij->j", rest, rest)
+
+    def times(self, tile: Array, thin: Array) -> Array:
+        if _is_thin(thin.shape[1]) and BLAS_THREADS.in_force() <= _FEW_THREADS:
+            return unpacked.product(tile, thin)
+        return self.matmul(tile, thin)
+
+    def transposed_times(self, tile: Array, other: Array) -> Array:
+        return self.times(tile.T, other)
+
+    def symmetric_times(self, matrix: Array, vectors: Array) -> Array:
+        if vectors.shape[1] <= unpacked.WIDEST_THIN:
+            return super().symmetric_times(matrix, vectors)
+        # These are LAPACK's vectors. Its threads still spin, and would hold up those of NumPy.
+        return scipy.linalg.blas.dgemm(1.0, matrix.T, vectors)
+
+    def add_scatter(self, total: Array | None, tile: Array, sign: float = 1.0) -> Array:
+        if total is None:
+            total = np.zeros((tile.shape[1], tile.shape[1]), tile.dtype)
+        rows, size = tile.shape
+        narrow = size <= unpacked.WIDEST_SCATTER and rows >= _FEWEST_FOR_STRIPS and sign > 0
+        if narrow and tile.flags.c_contiguous and unpacked.is_available():
+            unpacked.add_scatter(total, tile)
+        else:
+            lapack.add_scatter(total, tile, sign)
+        return total
+
+    def mirrored(self, lower: Array) -> Array:
+        # By panels: transposing a large matrix at once misses the cache on every entry.
+        for start in range(0, len(lower), _MIRROR_PANEL):
+            stop = start + _MIRROR_PANEL
+            corner = lower[start:stop, start:stop]
+            np.copyto(corner, corner.T, where=_above_diagonal(len(corner)))
+            lower[:start, start:stop] = lower[start:stop, :start].T
+        return lower
+
+    def triangular_factor(self, matrix: Array) -> Array:
+        return lapack.triangular_factor(matrix)
+
+    def leading_eigh(
+        self, matrix: Array, count: int | Callable[[np.ndarray], int]
+    ) -> tuple[np.ndarray, Array]:
+        solve = lapack.leading_eigh if len(matrix) >= _STAGED_FROM else super().leading_eigh
+        return solve(matrix, count)
+
+
+def _is_thin(width: int) -> bool:
+    return 0 < width <= unpacked.WIDEST_THIN and unpacked.is_available()
+
+
+@cache
+def _above_diagonal(size: int) -> np.ndarray:
+    return ~np.tri(size, dtype=bool)
+
+
+CPU = CpuBackend(np, "cpu")

@@ -1,0 +1,1 @@
+"""A fit plans a route, solves, checks the result and returns a model."""

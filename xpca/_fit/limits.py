@@ -1,0 +1,221 @@
+"""Control limits for T² and the squared error, from a model's d × d state or its training data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from xpca._accuracy import allowed_residual, default_tol, negligible_variance
+from xpca._backend import to_numpy
+from xpca._backend.cpu.threads import BLAS_THREADS
+from xpca._fit.driver import fit_complete
+from xpca._fit.quantiles import hotelling_limit, limits_from_spectrum
+from xpca._model.apply import HotellingT2, SquaredErrors
+from xpca._model.gaps import Completion
+from xpca._model.model import Model
+from xpca._operators import cost
+from xpca._operators.gram import Gram
+from xpca._operators.held import Factor, Matrix
+from xpca._operators.moments import Form
+from xpca._operators.preprocessing import Standardising, take_moments
+from xpca._operators.sides import held_covariance
+from xpca._options import Options
+from xpca._sources import Block, Source, Work
+from xpca._sources.mapped import MappedSource
+from xpca._sources.schedule import least_bytes
+from xpca._types import EPSILON
+
+# Past this size, the whole spectrum costs more than a second fit.
+_LARGEST_SPECTRUM = 4000
+_HELD_OUT_SHARE = 0.1
+_FEWEST_TO_HOLD_OUT = 1000
+# With more rows than this, the scales' own error is small, and a formula allows for it.
+_MOST_ROWS_TO_REFIT = 80
+# A residual this far above a matrix's rounding is read from it as it is.
+_RESOLVED = 1e3
+_SAME_DATA = 1e-3
+# Puts the limit for an error that is only rounding out of its reach.
+_ROUNDING_MARGIN = 25
+
+
+def control_limits(model: Model, alpha: float, source: Source | None) -> tuple[float, float]:
+    """What T² and the squared error of a new row each exceed with chance `alpha`."""
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise ValueError(f"alpha must be a share of rows between 0 and 1, not {alpha!r}.")
+    alpha = float(alpha)
+    if model.moments is not None:
+        standardising = Standardising.of(model.moments, model.scale is not None)
+        if not standardising.max_rank:
+            return 0.0, _rounding_limit(model)
+        return _from_operator(
+            model, alpha, held_covariance(model.moments, standardising), standardising
+        )
+    if source is None:
+        raise ValueError(
+            "This model didn't keep its d × d state, so its limits need the training data. Call "
+            "control_limits(alpha, X), with the same sample_weight if the fit had one."
+        )
+    HotellingT2(model).check(source)
+    with source.resources.backend.active():
+        return _from_rows(model, alpha, source)
+
+
+def _from_rows(model: Model, alpha: float, source: Source) -> tuple[float, float]:
+    scale, origin = model.scale is not None, np.zeros(len(model.mean))
+    if model.options.missing == "impute" and source.layout.density is None:
+        source, origin = Completion(model).over(source), model.mean
+    standardising = Standardising.of(take_moments(source, "columns", "float64", scale), scale)
+    _require_training_data(model, standardising, origin)
+    if not standardising.max_rank:
+        return 0.0, _rounding_limit(model)
+
+    n_rows, width = model.n_samples, len(model.mean)
+    affordable = min(n_rows, width) <= _LARGEST_SPECTRUM
+    turned = source.transposed() if affordable and width > n_rows else None
+    side = turned or source
+    steep = 1 - model.ratios.sum() < _RESOLVED * EPSILON[model.dtype]
+    form: Form = "factor" if steep or (turned is None and width > n_rows) else "scatter"
+    needed = least_bytes(cost.moments_work(side, form, "float64"), side.layout.n_columns)
+    budget = source.resources.budget
+    if not (affordable and budget.allows(needed)) and n_rows >= _FEWEST_TO_HOLD_OUT:
+        return _from_held_out(model, alpha, source)
+    budget.require(needed, "control_limits", "fit on fewer columns")
+    if turned is None:
+        operator = held_covariance(take_moments(source, form, "float64", scale), standardising)
+        return _from_operator(model, alpha, operator, standardising)
+    operator = Gram(turned, standardising, source.weights).held("float64", form == "factor")
+    return _from_operator(model, alpha, operator, standardising)
+
+
+def _require_training_data(model: Model, given: Standardising, origin: np.ndarray) -> None:
+    variances = model.column_variances
+    moved = np.abs(given.columns.mean + (origin - model.mean)) - 4 * np.spacing(np.abs(model.mean))
+    same = (moved <= _SAME_DATA * np.sqrt(variances)).all()
+    same &= (np.abs(given.variances - variances) <= _SAME_DATA * variances).all()
+    # Gaps are filled as the finished model has it, which is as near as the fit came.
+    unsettled = model.options.missing == "impute" and (
+        model.options.tol or not model.report.converged
+    )
+    if given.columns.n_rows != model.n_samples or not (same or unsettled):
+        raise ValueError(
+            f"X isn't the data that this model was fitted on ({model.n_samples:,} rows): its count "
+            "of rows, means or variances differ. Pass the training data, with the same "
+            "sample_weight if the fit had one."
+        )
+
+
+def _from_operator(
+    model: Model, alpha: float, operator: Matrix | Factor, standardising: Standardising
+) -> tuple[float, float]:
+    count, columns = int(np.count_nonzero(model.variances)), standardising.columns
+    # Weights count as so many equal rows as would leave the mean as uncertain.
+    freedom = max(columns.freedom / (1 - columns.freedom), count)
+    size, width = standardising.max_rank, len(model.mean)
+    shares, hidden = _spectrum(operator, count)
+    shares = shares[:size]
+    shares = shares[shares > negligible_variance(shares[0], "float64")]
+    if len(shares) >= columns.counted - 1 and count > columns.counted - 3 and count < width:
+        raise ValueError(
+            f"{count} components of {columns.counted} rows leave no row over to measure a new "
+            "row's error. Fit fewer components."
+        )
+    if len(shares) <= count:
+        error = _rounding_limit(model) + _ROUNDING_MARGIN * hidden * standardising.trace
+        return hotelling_limit(count, freedom, alpha), error
+    freedom = max(freedom, len(shares), count + 2)
+    refits = model.scale is not None and freedom <= _MOST_ROWS_TO_REFIT
+    scaled = int(np.count_nonzero(columns.squares)) if refits else 0
+    with BLAS_THREADS.limited(1):  # The simulation's matrices are too small to share out.
+        t2, error = limits_from_spectrum(shares, count, freedom, alpha, scaled)
+    if model.scale is not None and not refits:
+        # A column's sample spread is small just where its own noise was, so new errors are larger.
+        noise = np.maximum(model.column_variances / model.scale**2 - (model.loadings**2).sum(1), 0)
+        error *= 1 + 2 * (noise @ noise) / ((noise.sum() or 1) * max(freedom - 2, 1))
+    return t2, max(
+        error * standardising.trace, negligible_variance(standardising.trace, model.dtype)
+    )
+
+
+def _spectrum(operator: Matrix | Factor, count: int) -> tuple[np.ndarray, float]:
+    """Falling eigenvalues, and what rounding may hide of them."""
+    backend, hidden = operator.backend, 0.0
+    if isinstance(operator, Matrix):
+        values = to_numpy(backend.xp.linalg.eigvalsh(operator.matrix))[::-1]
+        if values[count:].sum() > _RESOLVED * operator.rounding:
+            return values, hidden
+        # Entries round in proportion to their columns' spreads, so rounding is told apart there.
+        matrix = to_numpy(operator.matrix)
+        spreads = np.sqrt(np.abs(matrix.diagonal()))
+        units = np.where(spreads > 0, spreads, 1)
+        values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
+        real = values > 4 * operator.rounding * values[-1]
+        hidden = operator.rounding * float(np.any(~real[np.count_nonzero(spreads == 0) :]))
+        factor = (vectors[:, real] * np.sqrt(values[real])).T * spreads
+    else:
+        factor = to_numpy(operator.factor)
+    return np.linalg.svdvals(factor) ** 2, hidden
+
+
+def _rounding_limit(model: Model) -> float:
+    """Above the error that rounding and the axes' tolerance leave in a row of the model's span."""
+    variances, tol = model.variances, model.options.tol or default_tol(model.dtype)
+    rounding = np.sum((EPSILON[model.dtype] * model.mean / model.spread) ** 2)
+    rounding += negligible_variance(model.total_variance, model.dtype)
+    if np.count_nonzero(variances) < len(model.mean):
+        allowed = allowed_residual(variances, variances[0], tol, model.dtype)
+        rounding += np.sum((model.report.residuals / tol * allowed * model.whitening) ** 2)
+    return float(_ROUNDING_MARGIN * rounding)
+
+
+def _held_out_weights(block: Block, held_out: bool) -> np.ndarray:
+    rows = block.start + np.arange(block.values.shape[0])
+    # Multiples of the golden ratio spread evenly, and fall in with no period of the data.
+    chosen = (rows * (5**0.5 - 1) / 2 % 1 < _HELD_OUT_SHARE) == held_out
+    return chosen * (1.0 if block.weights is None else to_numpy(block.weights))
+
+
+def _without_held_out(block: Block) -> Block:
+    return block._replace(weights=_held_out_weights(block, False))
+
+
+class _Powers(NamedTuple):
+    sums: np.ndarray
+    """Weighted sums of the powers 0 to 3, for each of the two measures."""
+
+
+@dataclass(frozen=True)
+class _BlockPowers:
+    t2: HotellingT2
+    errors: SquaredErrors
+    units: np.ndarray
+
+    def __call__(self, block: Block) -> _Powers:
+        measures = np.hstack([to_numpy(self.t2(block)), to_numpy(self.errors(block))]) / self.units
+        powers = measures.T[None] ** np.arange(4)[:, None, None]
+        return _Powers(powers @ _held_out_weights(block, True))
+
+
+def _add_powers(left: _Powers, right: _Powers) -> _Powers:
+    return _Powers(left.sums + right.sums)
+
+
+def _from_held_out(model: Model, alpha: float, source: Source) -> tuple[float, float]:
+    """Fit again without some rows, and match a gamma law to those rows' first three moments."""
+    count = int(np.count_nonzero(model.variances))
+    options = Options(count, scale=model.scale is not None, tol=model.options.tol)
+    refit = fit_complete(MappedSource(source, _without_held_out, Work(0, row_bytes=32)), options)
+    refit, units = replace(refit, moments=None), np.array([count, model.total_variance])
+    f = _BlockPowers(HotellingT2(refit), SquaredErrors(refit), units)
+    sums = source.reduce(f, _add_powers, f.errors.work(source)).sums
+    mean, second, third = sums[1:] / sums[0]
+    mean = np.maximum(mean, 1e-100)
+    spread = np.sqrt(np.maximum(second - mean**2, (EPSILON["float32"] * mean) ** 2))
+    # No sum of squared normals is less skewed than a χ² of its spread.
+    skew = np.maximum((third - 3 * mean * second + 2 * mean**3) / spread**3, 2 * spread / mean)
+    shape = 4 / skew**2
+    t2, error = units * (mean + spread * (special.gammainccinv(shape, alpha) - shape) / shape**0.5)
+    return float(t2), max(float(error), negligible_variance(model.total_variance, model.dtype))

@@ -1,0 +1,1 @@
+"""The immutable result of a fit, and all that is computed from it."""

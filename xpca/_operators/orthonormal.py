@@ -1,0 +1,47 @@
+"""Orthonormal columns, made in order, so that the leading ones move least."""
+
+import numpy as np
+import scipy.linalg
+
+from xpca._backend import Backend, to_numpy
+from xpca._operators.tiles import sum_of_squares
+from xpca._types import STORED_AS, Array, Precision
+
+_TILE_ROWS = 2048
+
+
+def random_columns(backend: Backend, rng: np.random.Generator, size: int, count: int) -> Array:
+    """Float64 columns of about unit length. NumPy draws them, so every backend gets the same."""
+    return backend.asarray((rng.random((size, count)) - 0.5) * (12 / size) ** 0.5)
+
+
+def orthonormalised(backend: Backend, columns: Array, precision: Precision) -> Array:
+    """For `columns` that are meant to be orthonormal already."""
+    dtype = STORED_AS[precision]
+    rows = backend.tile_rows(columns, precision, _TILE_ROWS)
+    tiles = (tile for _, tile in backend.tiles(columns, None, dtype, rows))
+    lower = np.tril(to_numpy(sum_of_squares(backend, tiles, rows, precision, crossed=True)[0]))
+    identity = np.eye(len(lower))
+    # Cholesky's way is far cheaper, but squares the condition number.
+    if not np.linalg.norm(lower - identity) < 0.25:
+        return backend.xp.linalg.qr(columns)[0]
+    factor = scipy.linalg.cholesky(lower, lower=True, check_finite=False)
+    inverse = scipy.linalg.lapack.dtrtri(factor, lower=1)[0]
+    return backend.matmul(backend.asarray(inverse, dtype), columns.mT).mT
+
+
+def completed(
+    backend: Backend, columns: Array, count: int, precision: Precision, seed: int
+) -> Array:
+    """Orthonormal `columns`, followed by enough others to make `count`."""
+    size, given = columns.shape
+    if given == count:
+        return columns
+    others = random_columns(
+        backend.float64_backend, np.random.default_rng(seed), size, count - given
+    )
+    others = backend.asarray(others, STORED_AS[precision])
+    for _ in range(2):
+        along = backend.matmul(columns.mT, others)
+        others = backend.xp.linalg.qr(others - backend.matmul(columns, along))[0]
+    return backend.xp.concat([columns.mT, others.mT]).mT

@@ -1,0 +1,1 @@
+"""Run over Dask collections, on their workers."""

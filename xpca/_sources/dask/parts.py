@@ -1,0 +1,217 @@
+"""Cut Dask collections and lists of files into parts: runs of whole rows, one for each task."""
+
+from __future__ import annotations
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any
+
+import array_api_compat as compat
+import dask
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+from dask.utils import parse_bytes
+
+from xpca._backend import is_sparse
+from xpca._sources.base import Layout, Reader
+from xpca._sources.dask.graph import Graph, call
+from xpca._sources.dask.worker import Part, chunk_part
+from xpca._sources.memory.arrays import require_matrix, result_type
+from xpca._sources.memory.frames import frame_reader
+from xpca._sources.weights import checked_weights
+from xpca._types import Array, Float
+
+# A chunk may come from a disk or be computed anew in each pass. The planner assumes this rate.
+_CHUNK_BYTES_PER_SECOND = 1e9
+# Counting the entries of sparse chunks would take a pass. The planner assumes this share.
+_USUAL_DENSITY = 0.05
+# A row of chunks is joined in one task, unless it is this many times Dask's usual chunk size.
+_MOST_CHUNKS_JOINED = 4
+
+
+class Parts(ABC):
+    layout: Layout
+    sizes: tuple[float, ...]
+    """The rows in each part, or NaN."""
+    client: Any = None
+    """The client to run on, if not Dask's current scheduler."""
+    independent = False
+    """Whether the parts are known to share no tasks."""
+
+    @abstractmethod
+    def graph(self) -> tuple[Graph, list[Any]]:
+        """A new graph, and for each part its `Part` or a task that gives it."""
+
+    def no_rows(self, width: int, dtype: Float) -> Array:
+        """An empty array of the library that results for these parts are in."""
+        return np.empty((0, width), dtype)
+
+    def transposed(self) -> Parts | None:
+        return None
+
+    def all_weights(self) -> np.ndarray | None:
+        return None
+
+
+def collection_parts(collection: Any, weights: Any) -> Parts:
+    if isinstance(collection, da.Array):
+        return _ArrayChunks(collection, weights)
+    frames = sys.modules.get("dask.dataframe")
+    if frames and isinstance(collection, frames.DataFrame):
+        return _Partitions(collection, weights)
+    raise ValueError(
+        f"Expected a 2D Dask array or a Dask data frame, got a {type(collection).__name__}. "
+        "Convert it first, with to_frame, dask.array.from_delayed or xarray's .data."
+    )
+
+
+class Shards(Parts):
+    independent = True
+
+    def __init__(self, shards: Sequence[Reader], client: Any) -> None:
+        self._shards, self.client = shards, client
+        layouts = [shard.layout for shard in shards]
+        self.sizes = tuple(math.nan if each.n_rows is None else each.n_rows for each in layouts)
+        dtype = max(each.dtype for each in layouts)
+        self.layout = layouts[0]._replace(n_rows=_total(self.sizes), dtype=dtype)
+
+    def graph(self) -> tuple[Graph, list[Any]]:
+        return {}, [Part(shard) for shard in self._shards]
+
+
+class _Chunks(Parts):
+    def __init__(self, delayed: Sequence[Sequence[Any]], sizes: tuple[float, ...], weights: Any):
+        """`delayed` holds each part's chunks, from left to right."""
+        self._graph: Graph = dict(delayed[0][0].dask)
+        self._chunks = [[TaskRef(chunk.key) for chunk in row] for row in delayed]
+        self.sizes = sizes
+        self._part_weights: list[Any] = [None] * len(sizes)
+        self._weights = weights
+        if weights is not None:
+            self._part_weights = self._add_weights(weights, [row[0] for row in delayed])
+
+    def graph(self) -> tuple[Graph, list[Any]]:
+        starts = accumulate(self.sizes, initial=0)
+        inputs = [
+            call(partial(chunk_part, self.layout, index, start, size), weights, *chunks)
+            for index, (start, size, chunks, weights) in enumerate(
+                zip(starts, self.sizes, self._chunks, self._part_weights, strict=False)
+            )
+        ]
+        return dict(self._graph), inputs
+
+    def all_weights(self) -> np.ndarray | None:
+        return None if self._weights is None else checked_weights(self._weights)
+
+    def _add_weights(self, weights: Any, firsts: list[Any]) -> list[Any]:
+        """Each part's weights, or a reference to them."""
+        lazy = dask.is_dask_collection(weights)
+        if lazy:
+            weights = _lazy_vector(weights)
+            unknown = _total(self.sizes) is None and math.isnan(weights.size)
+            if unknown and weights.npartitions == len(self.sizes):
+                # Cut from the same table, most likely. Each task checks that its lengths agree.
+                return self._add_chunks(weights)
+            weights = weights.copy().compute_chunk_sizes() if math.isnan(weights.size) else weights
+        else:
+            weights = checked_weights(weights)
+        if _total(self.sizes) is None:
+            self.sizes = _measured(firsts, axis=0)
+        if len(weights) != sum(self.sizes):
+            raise ValueError(
+                f"sample_weight has {len(weights)} entries, but the chunks have {sum(self.sizes)} "
+                "rows. Pass one weight for each row."
+            )
+        if lazy:
+            return self._add_chunks(weights.rechunk((self.sizes,)))
+        return np.split(weights, np.cumsum(self.sizes)[:-1])
+
+    def _add_chunks(self, vector: da.Array) -> list[Any]:
+        delayed = vector.to_delayed()
+        self._graph.update(delayed[0].dask)
+        return [TaskRef(chunk.key) for chunk in delayed]
+
+
+class _ArrayChunks(_Chunks):
+    def __init__(self, array: da.Array, weights: Any) -> None:
+        require_matrix(array.shape)
+        dtype, self._array = result_type(array.dtype), array
+        meta = da.utils.meta_from_array(array)
+        sparse = is_sparse(meta) or compat.is_pydata_sparse_array(meta)
+        self._dense_meta = meta.data if sparse else meta
+        array = array if sparse else _in_joinable_rows(array)
+        delayed = array.to_delayed()
+        super().__init__(delayed, array.chunks[0], weights)
+        n_columns = _total(array.chunks[1]) or sum(_measured(delayed[0], axis=1))
+        row_bytes = n_columns * array.dtype.itemsize * (2 * _USUAL_DENSITY if sparse else 1)
+        self.layout = Layout(
+            _total(self.sizes),
+            n_columns,
+            dtype,
+            row_bytes,
+            density=_USUAL_DENSITY if sparse else None,
+            read_seconds=row_bytes / _CHUNK_BYTES_PER_SECOND,
+        )
+
+    def no_rows(self, width: int, dtype: Float) -> Array:
+        if not compat.is_cupy_array(self._dense_meta):
+            return super().no_rows(width, dtype)
+        return np.empty_like(self._dense_meta, dtype, shape=(0, width))
+
+    def transposed(self) -> Parts | None:
+        return self._transposed
+
+    @cached_property
+    def _transposed(self) -> Parts | None:
+        array = self._array
+        if math.isnan(array.size):
+            return None
+        (height, width), (n_rows, n_columns) = array.chunksize, array.shape
+        # Whole columns must not make for much larger tasks than whole rows do.
+        largest = max(height * n_columns, _joinable_bytes() / array.dtype.itemsize)
+        return _ArrayChunks(array.T, None) if width * n_rows <= largest else None
+
+
+class _Partitions(_Chunks):
+    def __init__(self, frame: Any, weights: Any) -> None:
+        from dask.dataframe.utils import make_meta, meta_nonempty
+
+        example = frame_reader(meta_nonempty(make_meta(frame)))
+        if example is None:
+            raise ValueError("Only data frames of pandas partitions are read. Use to_dask_array().")
+        delayed = [[partition] for partition in frame.to_delayed()]
+        super().__init__(delayed, (math.nan,) * len(delayed), weights)
+        seconds = example.layout.row_bytes / _CHUNK_BYTES_PER_SECOND
+        self.layout = example.layout._replace(n_rows=_total(self.sizes), read_seconds=seconds)
+
+
+def _total(sizes: Sequence[float]) -> int | None:
+    return None if math.isnan(sum(sizes)) else int(sum(sizes))
+
+
+def _measured(chunks: Sequence[Any], axis: int) -> tuple[int, ...]:
+    """The sizes of delayed chunks. It takes a pass over them."""
+    return dask.compute(*(chunk.shape[axis] for chunk in chunks))
+
+
+def _joinable_bytes() -> int:
+    return _MOST_CHUNKS_JOINED * parse_bytes(dask.config.get("array.chunk-size"))
+
+
+def _in_joinable_rows(array: da.Array) -> da.Array:
+    row_of_chunks = array.chunksize[0] * array.shape[1] * array.dtype.itemsize
+    if array.numblocks[1] > 1 and row_of_chunks > _joinable_bytes():
+        return array.rechunk(("auto", -1), method="tasks")
+    return array
+
+
+def _lazy_vector(weights: Any) -> da.Array:
+    vector = weights.to_dask_array() if hasattr(weights, "to_dask_array") else weights
+    if not isinstance(vector, da.Array) or vector.ndim != 1:
+        raise ValueError("A lazy sample_weight must be a one-dimensional Dask array or a series.")
+    return vector

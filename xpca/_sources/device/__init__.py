@@ -1,0 +1,1 @@
+"""Stream host blocks to a device, and cache them there."""

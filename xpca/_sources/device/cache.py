@@ -1,0 +1,71 @@
+"""Blocks that stay on a device between passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from xpca._backend import backend_of
+from xpca._sources.base import Block, Layout, Loader, Reader
+
+
+class DeviceCache(Reader):
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout._replace(read_seconds=0.0)
+        self.blocks: list[Block] = []
+        self.n_rows = 0
+        self.lost_carried = False
+        """Whether the blocks came with labels. Those would fill the host, and aren't kept."""
+
+    @property
+    def size(self) -> float:
+        return self.n_rows * self.layout.row_bytes
+
+    def add(self, block: Block) -> None:
+        self.blocks.append(block._replace(carried=None))
+        self.n_rows += block.values.shape[0]
+        self.lost_carried |= block.carried is not None
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        for block in self.blocks:
+            count = block.values.shape[0]
+            for start in range(0, count, rows):
+                yield partial(_part, block, slice(start, min(start + rows, count)))
+
+    def sampled(self, step: int) -> Reader | None:
+        if self.layout.density is not None:
+            return None  # Strided sparse rows are a copy, which their own feed accounts for.
+        sample, passed = DeviceCache(self.layout._replace(n_rows=-(-self.n_rows // step))), 0
+        for block in self.blocks:
+            count, first = block.values.shape[0], -passed % step
+            if first < count:
+                sample.add(_part(block, slice(first, count, step)))
+            passed += count
+        return sample
+
+    def transposed(self) -> Reader | None:
+        return _Columns(self) if self.layout.density is None else None
+
+
+class _Columns(Reader):
+    """Each run of columns is joined from all the blocks of rows."""
+
+    def __init__(self, kept: DeviceCache) -> None:
+        self._blocks, self._width = kept.blocks, kept.layout.n_columns
+        self.loaded_row_bytes = size = kept.size / self._width
+        self.layout = Layout(self._width, kept.n_rows, kept.layout.dtype, size)
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        for start in range(0, self._width, rows):
+            yield partial(self._load, start, min(start + rows, self._width))
+
+    def _load(self, start: int, stop: int) -> Block:
+        parts = [block.values[:, start:stop] for block in self._blocks]
+        return Block(backend_of(parts[0]).stacked(parts).mT, start)
+
+
+def _part(block: Block, rows: slice) -> Block:
+    if rows == slice(0, block.values.shape[0]):
+        return block
+    weights = None if block.weights is None else block.weights[rows]
+    return Block(block.values[rows, :], block.start + rows.start, weights, block.place)

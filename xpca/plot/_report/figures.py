@@ -1,0 +1,57 @@
+"""The page's plots, as SVG images held in their own addresses."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from xpca import plot
+from xpca._model.model import Model
+from xpca._sources import Source
+from xpca.plot._maps import ScoreMap
+from xpca.plot._subject import feature_names
+
+# The browser sets the text, since it has fonts for every script. The salt makes pages repeatable.
+_STYLE: list[Any] = ["default", {"svg.fonttype": "none", "svg.hashsalt": "xpca"}]
+_INCHES = (6.6, 4.4)
+_ARROWS = 8
+
+
+def figures(
+    model: Model, source: Source | None, label: str | None, image_shape: tuple[int, ...] | None
+) -> dict[str, str]:
+    """The address of each plot that applies, by its name in `xpca.plot`."""
+    kept = len(model.variances)
+    drawings: dict[str, Callable[..., object]] = {
+        "scree": partial(plot.scree, model),
+        "loadings": partial(plot.loadings, model, range(min(3, kept)), top=12),
+    }
+    if len(model.report.history) > 1:
+        drawings["convergence"] = partial(plot.convergence, model)
+    if image_shape is not None:
+        drawings["images"] = partial(plot.images, model, image_shape)
+        if source is not None:
+            drawings["reconstruction"] = partial(plot.reconstruction, model, source, image_shape)
+    if source is not None and kept > 1:
+        score_map = ScoreMap(model, source, label, (0, 1), density=None)
+        drawings["scores"] = score_map.draw
+        drawings["biplot"] = partial(
+            score_map.draw_with_arrows, names=feature_names(model), top=_ARROWS
+        )
+    return {name: _address(draw) for name, draw in drawings.items()}
+
+
+def _address(draw: Callable[..., object]) -> str:
+    image = io.BytesIO()
+    with matplotlib.style.context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        warnings.filterwarnings("ignore", "Matplotlib currently does not support .* natively")
+        figure = Figure(_INCHES, layout="constrained")
+        draw(ax=figure.subplots())
+        figure.savefig(image, format="svg", dpi=130, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode("ascii")

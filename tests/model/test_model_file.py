@@ -21,7 +21,7 @@ FORMAT_1 = Path(__file__).parent / "data" / "format-1.npz"
 
 
 def format_1_data():
-    """What tests/data/format-1.npz was fitted to, with `PCA(2, scale=True, whiten=True)`."""
+    """What format-1.npz was fitted to, with `PCA(2, scale=True, whiten=True)`."""
     return pd.DataFrame(np.arange(1.0, 31).reshape(10, 3) ** 2 % [7, 11, 13], columns=list("abé"))
 
 
@@ -87,6 +87,13 @@ def test_format_1_stays_readable():
     assert_allclose(pca.explained_variance_, variances * 10 / 9)
     assert_allclose(np.cov(pca.transform(frame).T), np.eye(2), atol=1e-12)
     assert_allclose(pca.partial_fit(frame).explained_variance_, variances * 20 / 19)
+
+
+def test_the_precision_survives_and_is_empty_in_older_files(path):
+    model = read_model(path)
+    write_model(replace(model, report=replace(model.report, precision="int16")), path)
+    assert xpca.load(path).report_.precision == "int16"
+    assert xpca.load(FORMAT_1).report_.precision == ""
 
 
 def test_named_arrays_survive_and_unknown_entries_are_ignored(path):

@@ -1,15 +1,15 @@
 """The model file, as docs/model-format.md describes it."""
 
-import math
 import os
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
 from xpca import __version__
+from xpca._model.entries import Entries, require
 from xpca._model.model import Model, Report
-from xpca._operators.moments import Moments
+from xpca._model.stored_moments import read_moments, write_moments
 from xpca._options import Options
 from xpca._output.archive import DamagedError, read_archive, write_archive
 from xpca._output.atomic import PathLike, atomic_write
@@ -21,23 +21,14 @@ VERSION = 1
 _COLUMN_ARRAYS = ("mean", "scale", "column_variances")
 _REPORT_ARRAYS = ("residuals", "history")
 _REPORT_VALUES = {
-    "solver": str,
-    "reason": str,
-    "device": str,
-    "passes": int,
-    "iterations": int,
-    "converged": bool,
-    "seconds": int | float,
-    "shortfall": str,
+    name: int | float if kind is float else kind
+    for name, kind in get_type_hints(Report).items()
+    if name not in _REPORT_ARRAYS
 }
-_MOMENT_VALUES = {
-    "n_rows": int,
-    "counted": int,
-    "weight": float,
-    "freedom": float,
-    "rounding": float,
-}
-_MOMENT_ARRAYS = ("shift", "offset", "squares", "scatter", "factor")
+# Every file has these options. Those that came later take their defaults where a file lacks them.
+_FIRST_OPTIONS = frozenset(
+    ("n_components", "solver", "scale", "whiten", "tol", "max_iter", "precision", "missing", "seed")
+)
 
 
 def write_model(model: Model, path: PathLike, replace: bool = True) -> None:
@@ -45,12 +36,11 @@ def write_model(model: Model, path: PathLike, replace: bool = True) -> None:
     for name in _REPORT_ARRAYS:
         arrays[f"report/{name}"] = np.asarray(getattr(model.report, name), np.float64)
     arrays |= {f"extras/{name}": np.asarray(array) for name, array in model.extras.items()}
-    header = describe(model)
-    if (moments := model.moments) is not None:
-        header["moments"] = {n: kind(getattr(moments, n)) for n, kind in _MOMENT_VALUES.items()}
-        arrays |= {f"moments/{name}": getattr(moments, name) for name in _MOMENT_ARRAYS}
+    stored = Entries(describe(model), {name: a for name, a in arrays.items() if a is not None})
+    if model.moments is not None:
+        stored.add_section("moments", write_moments(model.moments))
     with atomic_write(path, replace) as file:
-        write_archive(file, header, {name: a for name, a in arrays.items() if a is not None})
+        write_archive(file, stored.values, stored.arrays)
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -79,11 +69,12 @@ def read_model(path: PathLike, moments: bool = True) -> Model:
     name = os.fspath(path)
     try:
         header, arrays = read_archive(path, skip=None if moments else "moments/")
-        _require(isinstance(header, dict) and header.get("format") == FORMAT, "format")
-        version = _value(header, "version", int)
+        require(isinstance(header, dict) and header.get("format") == FORMAT, "format")
+        stored = Entries(header, arrays)
+        version = stored.value("version", int)
         if version <= VERSION:
-            _require(version >= 1, "version")
-            return _model(header, arrays, moments)
+            require(version >= 1, "version")
+            return _model(stored, moments)
     except DamagedError as error:
         raise ValueError(
             f"{name} is damaged or is not an xpca model: {str(error).rstrip('.')}. "
@@ -95,82 +86,57 @@ def read_model(path: PathLike, moments: bool = True) -> Model:
     )
 
 
-def _model(header: dict[str, Any], arrays: dict[str, np.ndarray], with_moments: bool) -> Model:
-    components = _array(arrays, "components", None, None)
+def _model(stored: Entries, with_moments: bool) -> Model:
+    components = stored.array("components", None, None, float32=True)
     k, d = components.shape
-    _require(d > 0 and k <= d, "components")
-    variances = _array(arrays, "variances", k)
-    column_variances = _array(arrays, "column_variances", d)
-    scale = _array(arrays, "scale", d) if "scale" in arrays else None
-    _require(bool((variances >= 0).all() and (column_variances >= 0).all()), "variances")
-    options = _options(_value(header, "options", dict))
-    _require(not options.scale if scale is None else bool((scale > 0).all()), "scale")
-    names = _value(header, "names", list | None)
+    require(d > 0 and k <= d, "components")
+    variances = stored.array("variances", k)
+    column_variances = stored.array("column_variances", d)
+    scale = stored.array("scale", d) if stored.has_array("scale") else None
+    require(bool((variances >= 0).all() and (column_variances >= 0).all()), "variances")
+    options = _options(stored.value("options", dict))
+    require(not options.scale if scale is None else bool((scale > 0).all()), "scale")
+    names = stored.value("names", list | None)
     if names is not None:
-        _require(len(names) == d and all(isinstance(name, str) for name in names), "names")
-    n_samples = _value(header, "n_samples", int)
-    _require(0 < n_samples < 2**63, "n_samples")
-    report = _value(header, "report", dict)
-    state = _value(header, "moments", dict | None) if with_moments else None
+        require(len(names) == d and all(isinstance(name, str) for name in names), "names")
+    n_samples = stored.value("n_samples", int)
+    require(0 < n_samples < 2**63, "n_samples")
+    with_moments = with_moments and stored.values.get("moments") is not None
     return Model(
         components=components,
         variances=variances,
-        mean=_array(arrays, "mean", d),
+        mean=stored.array("mean", d),
         scale=scale,
         column_variances=column_variances,
         n_samples=n_samples,
         options=options,
-        report=Report(
-            residuals=_array(arrays, "report/residuals", k, finite=False),
-            history=tuple(_array(arrays, "report/history", None).tolist()),
-            **{name: _value(report, name, kind) for name, kind in _REPORT_VALUES.items()},
-        ),
+        report=_report(stored.section("report"), k),
         names=None if names is None else tuple(names),
-        moments=None if state is None else _moments(state, arrays, d),
-        extras={n.removeprefix("extras/"): a for n, a in arrays.items() if n.startswith("extras/")},
+        moments=read_moments(stored.section("moments"), d) if with_moments else None,
+        extras={
+            name.removeprefix("extras/"): array
+            for name, array in stored.arrays.items()
+            if name.startswith("extras/")
+        },
     )
 
 
 def _options(stored: dict[str, Any]) -> Options:
-    names = [field.name for field in fields(Options)]
-    _require(set(names) <= set(stored), "options")
+    require(stored.keys() >= _FIRST_OPTIONS, "options")
     try:
-        return Options(**{name: stored[name] for name in names})
+        return Options(**{f.name: stored[f.name] for f in fields(Options) if f.name in stored})
     except ValueError as error:
         raise DamagedError(str(error)) from None
 
 
-def _moments(state: dict[str, Any], arrays: dict[str, np.ndarray], d: int) -> Moments:
-    values = {name: _value(state, name, kind) for name, kind in _MOMENT_VALUES.items()}
-    _require(all(0 <= value < math.inf for value in values.values()), "moments")
-    factored = "moments/factor" in arrays
-    values |= {n: _array(arrays, f"moments/{n}", d) for n in ("shift", "offset", "squares")}
-    return Moments(
-        **values,
-        scatter=None if factored else _array(arrays, "moments/scatter", d, d),
-        factor=_array(arrays, "moments/factor", None, d) if factored else None,
+def _report(stored: Entries, n_components: int) -> Report:
+    """A field that has a default may be absent."""
+    return Report(
+        residuals=stored.array("residuals", n_components, finite=False),
+        history=tuple(stored.array("history", None).tolist()),
+        **{
+            name: stored.value(name, kind)
+            for name, kind in _REPORT_VALUES.items()
+            if name in stored.values or not hasattr(Report, name)
+        },
     )
-
-
-def _array(
-    arrays: dict[str, np.ndarray], name: str, *shape: int | None, finite: bool = True
-) -> np.ndarray:
-    """The checked array. None in `shape` stands for any length."""
-    _require(name in arrays, name)
-    array = arrays[name]
-    sizes = (4, 8) if name == "components" else (8,)
-    _require(array.dtype.kind == "f" and array.itemsize in sizes and array.ndim == len(shape), name)
-    _require(all(want in (None, got) for want, got in zip(shape, array.shape, strict=True)), name)
-    extremes = (array.min(initial=0), array.max(initial=0))
-    _require(not finite or bool(np.isfinite(extremes).all()), name)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
-
-
-def _value(values: dict[str, Any], name: str, kind: Any) -> Any:
-    _require(isinstance(values.get(name), kind), name)
-    return values.get(name)
-
-
-def _require(condition: bool, part: str) -> None:
-    if not condition:
-        raise DamagedError(f"its entry {part!r} is missing or wrong")

@@ -34,6 +34,8 @@ class Report:
     iterations: int = 1
     shortfall: str = ""
     """What missed the contract and what to do about it, if anything did."""
+    precision: str = ""
+    """The number type that the large products really ran in. Empty if it wasn't recorded."""
 
 
 @dataclass(frozen=True, eq=False)

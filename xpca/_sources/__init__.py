@@ -2,11 +2,12 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
-from xpca._backend import CPU, is_sparse
+from xpca._backend import CPU, Backend, is_sparse
 from xpca._backend.budget import Budget, parse_size
-from xpca._sources.base import Block, Layout, Reader, Resources, Source, Work
+from xpca._sources.base import Block, Layout, NoRowsError, Reader, Resources, Source, Storage, Work
 from xpca._sources.device.placement import backend_for
 from xpca._sources.local import LocalSource
 from xpca._sources.memory.arrays import ArrayReader
@@ -14,7 +15,17 @@ from xpca._sources.memory.frames import frame_reader
 from xpca._sources.memory.memmap import MemmapReader, memory_map
 from xpca._sources.weights import WeightedReader, checked_weights
 
-__all__ = ["Block", "Layout", "Reader", "Resources", "Source", "Work", "open_source"]
+__all__ = [
+    "Block",
+    "Layout",
+    "NoRowsError",
+    "Reader",
+    "Resources",
+    "Source",
+    "Storage",
+    "Work",
+    "open_source",
+]
 
 
 def open_source(
@@ -26,11 +37,12 @@ def open_source(
     progress: bool | str = False,
     names: tuple[str, ...] | None = None,
     width: int | None = None,
+    choose_backend: Callable[[Layout], Backend] | None = None,
 ) -> Source:
     """A source for any supported input. A ready `Reader` is taken too.
 
-    `names` are the columns to take from tables in files. `width`, the likely count of
-    components, tells `device="auto"` how large the job is.
+    `names` are the columns to take from tables in files. `choose_backend` decides what
+    `device="auto"` means for data that this process reads.
     """
     if isinstance(data, Source):
         return data
@@ -43,7 +55,10 @@ def open_source(
     reader.adapt(Budget(CPU, limit))
     if weights is not None:
         reader = WeightedReader(reader, checked_weights(weights))
-    backend = backend_for(reader.layout, device, width)
+    if device == "auto" and choose_backend is not None:
+        backend = choose_backend(reader.layout)
+    else:
+        backend = backend_for(reader.layout, device, width)
     return LocalSource(reader, Resources(backend, Budget(backend, limit), progress))
 
 

@@ -5,13 +5,25 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from xpca._backend import CPU, Backend
 from xpca._backend.budget import Budget
+from xpca._errors import InputError, Option
 from xpca._types import Array, Float
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 T = TypeVar("T")
+NO_ROWS = "The data has no rows (0 samples). Pass a matrix with one row for each sample."
+
+
+class NoRowsError(InputError):
+    """The input is empty. That is no error in one file of several, or in one batch."""
+
+    def __init__(self, message: str | Option = NO_ROWS) -> None:
+        super().__init__(message)
 
 
 class Block(NamedTuple):
@@ -49,8 +61,23 @@ class Layout(NamedTuple):
     names: tuple[Any, ...] | None = None
     density: float | None = None
     """Share of the entries that are stored, if blocks are sparse."""
+    integer_bytes: int = 0
+    """The item size if every block holds integers or booleans, otherwise 0."""
+    single_pass: bool = False
+    """Whether the data can be read only once, like a generator."""
     read_seconds: float = 0.0
-    """Nominal time to fetch one row, beyond touching memory. It makes passes dear."""
+    """Nominal time to fetch one row, beyond touching memory."""
+
+
+class Storage(NamedTuple):
+    """Where the input is kept, so that no output overwrites it, and what its rows carry."""
+
+    paths: tuple[str, ...] = ()
+    """The files that were given by name."""
+    array: Array | None = None
+    """The caller's own array: in memory, memory-mapped, or open in h5py or Zarr."""
+    carried_schema: pa.Schema | None = None
+    """The columns of each block's `carried`."""
 
 
 class Work(NamedTuple):
@@ -87,12 +114,13 @@ class Source(ABC):
 
     layout: Layout
     resources: Resources
+    storage = Storage()
 
     @abstractmethod
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
         """Merge `f` of every block, earlier rows on the left. Results are named tuples.
 
-        Raises ValueError if there are no rows.
+        Raises NoRowsError if there are no rows.
         """
 
     @abstractmethod
@@ -144,6 +172,13 @@ class Reader(ABC):
     """Blocks of this many rows are the cheapest to read, such as a Parquet row group."""
     estimated_rows: int | None = None
     """For the progress bar, where the length isn't known."""
+    paths: tuple[str, ...] = ()
+    array: Array = None
+    carried_schema: pa.Schema | None = None
+
+    @property
+    def storage(self) -> Storage:
+        return Storage(self.paths, self.array, self.carried_schema)
 
     def adapt(self, budget: Budget) -> None:  # noqa: B027
         """Size any buffers to the host's budget, before the first pass."""

@@ -17,21 +17,22 @@ import numpy as np
 from xpca._backend import CPU
 from xpca._backend.cpu.threads import run_in_order
 from xpca._backend.link import Arrival
-from xpca._sources.base import Block, Loader, Reader, Resources, Source, Work
+from xpca._sources.base import NO_ROWS, Block, Loader, NoRowsError, Reader, Resources, Source, Work
 from xpca._sources.device.streaming import Feed, OnHost, Origin, open_link
 from xpca._sources.progress import progress_bar
 from xpca._sources.schedule import schedule
 from xpca._types import BYTES, Array, Float
 
+__all__ = ["NO_ROWS", "LocalSource"]
+
 T = TypeVar("T")
-NO_ROWS = "The data has no rows (0 samples). Pass a matrix with one row for each sample."
 
 
 class LocalSource(Source):
     def __init__(self, reader: Reader, resources: Resources, origin: Origin | None = None) -> None:
         self.reader = self._blocks = reader
         self.layout = layout = reader.layout
-        self.resources = resources
+        self.resources, self.storage = resources, reader.storage
         self._feed = None
         self._is_transpose = False
         if layout.home is resources.backend:
@@ -180,7 +181,7 @@ class LocalSource(Source):
                 yield block, result
                 advance(block.values.shape[0])
         if empty:
-            raise ValueError(NO_ROWS)
+            raise NoRowsError
 
     def _in_place(
         self, f: Callable[[Block], T], work: Work, fitting: bool

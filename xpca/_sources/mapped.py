@@ -32,7 +32,7 @@ class MappedSource(SourceWrapper):
         super().__init__(source)
         self._step, self._cost = step, cost
         seconds = source.layout.read_seconds + cost.row_seconds
-        self.layout = source.layout._replace(read_seconds=seconds)
+        self.layout = source.layout._replace(read_seconds=seconds, integer_bytes=0)
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
         return self.source.reduce(_After(self._step, f), merge, both(work, self._cost))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpca._backend import to_numpy
+from xpca._errors import InputError, Option
 from xpca._sources.base import Block, Loader, Reader
 from xpca._sources.memory.arrays import RunSample, SlicedReader
 
@@ -19,10 +20,14 @@ def checked_weights(weights: Any) -> np.ndarray:
     masked = np.ma.is_masked(weights)
     weights = np.asarray(to_numpy(weights) if is_array else weights)
     if masked or weights.dtype.kind == "c":
-        raise ValueError("sample_weight has masked or complex values. Pass real numbers.")
+        raise InputError(
+            Option("sample_weight"), " has masked or complex values. Pass real numbers."
+        )
     weights = np.asarray(weights, np.float64)
     if weights.ndim != 1:
-        raise ValueError(f"sample_weight must be one-dimensional, not of shape {weights.shape}.")
+        raise InputError(
+            Option("sample_weight"), f" must be one-dimensional, not of shape {weights.shape}."
+        )
     if len(weights) and not (weights.min() >= 0 and np.isfinite(weights.max())):
         row = int(np.argmin(np.isfinite(weights) & (weights >= 0)))
         raise ValueError(
@@ -40,6 +45,7 @@ class WeightedReader(Reader):
         self.weights = weights
         self.layout = reader.layout
         self.loaded_row_bytes = reader.loaded_row_bytes
+        self.paths, self.array, self.carried_schema = reader.storage
         self.buffer_bytes = reader.buffer_bytes
         self.natural_rows = reader.natural_rows
         self.estimated_rows = reader.estimated_rows
@@ -69,9 +75,10 @@ class WeightedReader(Reader):
         return block._replace(weights=self.weights[start:stop])
 
     def _mismatch(self, n_rows: object) -> ValueError:
-        return ValueError(
-            f"sample_weight has {len(self.weights)} entries, but the data has {n_rows} rows. "
-            "Pass one weight for each row."
+        return InputError(
+            Option("sample_weight"),
+            f" has {len(self.weights)} entries, but the data has {n_rows} rows. "
+            "Pass one weight for each row.",
         )
 
     def transposed(self) -> Reader | None:

@@ -16,6 +16,7 @@ class SourceWrapper(Source):
         self.source = source
         self.layout = source.layout
         self.resources = source.resources
+        self.storage = source.storage
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
         return self.source.reduce(f, merge, work)

@@ -18,10 +18,11 @@ from dask.task_spec import TaskRef
 from dask.utils import parse_bytes
 
 from xpca._backend import is_sparse
+from xpca._errors import InputError, Option
 from xpca._sources.base import Layout, Reader
 from xpca._sources.dask.graph import Graph, call
 from xpca._sources.dask.worker import Part, chunk_part
-from xpca._sources.memory.arrays import require_matrix, result_type
+from xpca._sources.memory.arrays import integer_bytes, require_matrix, result_type
 from xpca._sources.memory.frames import frame_reader
 from xpca._sources.weights import checked_weights
 from xpca._types import Array, Float
@@ -78,7 +79,10 @@ class Shards(Parts):
         layouts = [shard.layout for shard in shards]
         self.sizes = tuple(math.nan if each.n_rows is None else each.n_rows for each in layouts)
         dtype = max(each.dtype for each in layouts)
-        self.layout = layouts[0]._replace(n_rows=_total(self.sizes), dtype=dtype)
+        sizes = [each.integer_bytes for each in layouts]
+        self.layout = layouts[0]._replace(
+            n_rows=_total(self.sizes), dtype=dtype, integer_bytes=max(sizes) if all(sizes) else 0
+        )
 
     def graph(self) -> tuple[Graph, list[Any]]:
         return {}, [Part(shard) for shard in self._shards]
@@ -123,9 +127,10 @@ class _Chunks(Parts):
         if _total(self.sizes) is None:
             self.sizes = _measured(firsts, axis=0)
         if len(weights) != sum(self.sizes):
-            raise ValueError(
-                f"sample_weight has {len(weights)} entries, but the chunks have {sum(self.sizes)} "
-                "rows. Pass one weight for each row."
+            raise InputError(
+                Option("sample_weight"),
+                f" has {len(weights)} entries, but the chunks have {sum(self.sizes)} "
+                "rows. Pass one weight for each row.",
             )
         if lazy:
             return self._add_chunks(weights.rechunk((self.sizes,)))
@@ -155,6 +160,7 @@ class _ArrayChunks(_Chunks):
             dtype,
             row_bytes,
             density=_USUAL_DENSITY if sparse else None,
+            integer_bytes=integer_bytes(array.dtype),
             read_seconds=row_bytes / _CHUNK_BYTES_PER_SECOND,
         )
 
@@ -213,5 +219,7 @@ def _in_joinable_rows(array: da.Array) -> da.Array:
 def _lazy_vector(weights: Any) -> da.Array:
     vector = weights.to_dask_array() if hasattr(weights, "to_dask_array") else weights
     if not isinstance(vector, da.Array) or vector.ndim != 1:
-        raise ValueError("A lazy sample_weight must be a one-dimensional Dask array or a series.")
+        raise InputError(
+            "A lazy ", Option("sample_weight"), " must be a one-dimensional Dask array or a series."
+        )
     return vector

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget
-from xpca._sources.base import Block, Reader, Resources, Source, Work
+from xpca._sources.base import Block, NoRowsError, Reader, Resources, Source, Work
 from xpca._sources.dask.graph import Graph, add_layer, add_merges, call, first, run_in_order
 from xpca._sources.dask.parts import Parts, Shards, collection_parts
 from xpca._sources.dask.worker import (
@@ -23,7 +23,6 @@ from xpca._sources.dask.worker import (
     reduce_part,
     rows_in,
 )
-from xpca._sources.local import NO_ROWS
 from xpca._sources.progress import progress_bar
 from xpca._types import Array, Float
 
@@ -66,7 +65,7 @@ class _PartsSource(Source):
 
             run_in_order(graph, [*counts, root], receive, self._parts.client, work.result_bytes)
         if not merged[0].rows:
-            raise ValueError(NO_ROWS)
+            raise NoRowsError
         self._devices_used |= merged[0].devices
         return merged[0].value
 
@@ -85,7 +84,7 @@ class _PartsSource(Source):
             apart = self._parts.independent
             run_in_order(graph, leaves, receive, self._parts.client, independent=apart)
         if empty:
-            raise ValueError(NO_ROWS)
+            raise NoRowsError
 
     def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
         import dask.array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -16,10 +16,11 @@ from xpca._backend import CPU, is_sparse, to_numpy
 from xpca._backend.budget import Budget
 from xpca._backend.cpu.threads import BLAS_THREADS
 from xpca._backend.sparse import side_by_side
+from xpca._errors import InputError, Option
 from xpca._sources import open_reader
-from xpca._sources.base import Block, Layout, Reader, Resources, Work
+from xpca._sources.base import Block, Layout, NoRowsError, Reader, Resources, Work
 from xpca._sources.device.placement import backend_for
-from xpca._sources.local import NO_ROWS, LocalSource
+from xpca._sources.local import LocalSource
 from xpca._sources.weights import WeightedReader, checked_weights
 from xpca._types import Array
 
@@ -70,14 +71,15 @@ def chunk_part(
 
 def _chunk_weights(weights: Any, n_rows: int, place: str) -> np.ndarray:
     if len(weights) != n_rows:
-        raise ValueError(
-            f"sample_weight has {len(weights)} entries for the {n_rows} rows of {place}. "
-            "Cut both alike, or pass Dask arrays whose chunk sizes are known."
+        raise InputError(
+            Option("sample_weight"),
+            f" has {len(weights)} entries for the {n_rows} rows of {place}. "
+            "Cut both alike, or pass Dask arrays whose chunk sizes are known.",
         )
     try:
         return checked_weights(weights)
     except ValueError as error:
-        raise ValueError(f"In {place}: {error}") from None
+        raise InputError(f"In {place}: ", error.args[0]) from None
 
 
 def _joined(chunks: list[Any]) -> Any:
@@ -175,13 +177,9 @@ def _local_source(job: Job, reader: Reader) -> Iterator[LocalSource]:
     # "cuda" means this process's own GPU.
     backend = backend_for(reader.layout, job.device, None)
     resources = Resources(backend, Budget(backend, job.memory), threaded=False)
-    try:
-        with BLAS_THREADS.limited(1):
-            yield LocalSource(reader, resources)
-    except ValueError as error:
-        # A file may turn out to have no rows. That is an error only if all the others do too.
-        if error.args != (NO_ROWS,):
-            raise
+    # A file may turn out to have no rows. That is an error only if all the others do too.
+    with suppress(NoRowsError), BLAS_THREADS.limited(1):
+        yield LocalSource(reader, resources)
 
 
 def _on_host(value: Any) -> Any:

@@ -11,8 +11,8 @@ import numpy as np
 
 from xpca._backend import backend_of
 from xpca._backend.cpu.shifting import is_column_ordered
-from xpca._sources.base import Block, Layout, Loader, Reader
-from xpca._sources.local import NO_ROWS
+from xpca._errors import InputError, Option
+from xpca._sources.base import Block, Layout, Loader, NoRowsError, Reader
 from xpca._types import Array, Float
 
 _SAMPLE_RUNS = 8
@@ -27,6 +27,12 @@ def result_type(dtype: Any) -> Float:
         kind = "text (strings)" if dtype.kind in "UST" else f"values of type {dtype}"
         raise ValueError(f"The data holds {kind}, and PCA needs numbers. Convert or drop them.")
     return "float32" if dtype.kind in "fV" and dtype.itemsize <= 4 else "float64"
+
+
+def integer_bytes(dtype: Any) -> int:
+    """The item size of a NumPy `dtype` of integers or booleans, otherwise 0."""
+    dtype = np.dtype(dtype)
+    return dtype.itemsize if dtype.kind in "biu" else 0
 
 
 def result_type_of(values: Array) -> Float:
@@ -45,7 +51,7 @@ def require_matrix(shape: tuple[int, ...]) -> None:
             "X.reshape(len(X), -1) for one row per sample."
         )
     if shape[0] == 0:
-        raise ValueError(NO_ROWS)
+        raise NoRowsError
     if shape[1] == 0:
         raise ValueError(
             f"The data has no columns: 0 feature(s) (shape={tuple(shape)}) while a minimum of 1 "
@@ -96,7 +102,21 @@ class ArrayReader(SlicedReader):
         home = backend_of(array)
         dtype, itemsize = result_type_of(array), _describe_type(array, home.xp)[1]
         n_rows, n_columns = array.shape
-        self.layout = Layout(n_rows, n_columns, dtype, itemsize * n_columns, home, names)
+        is_numpy_type = isinstance(array.dtype, np.dtype)
+        whole = (
+            integer_bytes(array.dtype)
+            if is_numpy_type
+            else home.xp.isdtype(array.dtype, ("bool", "integral"))
+        )
+        self.layout = Layout(
+            n_rows,
+            n_columns,
+            dtype,
+            itemsize * n_columns,
+            home,
+            names,
+            integer_bytes=itemsize if whole else 0,
+        )
         self._converts = isinstance(array, np.ndarray) and array.dtype.kind in "OV"
         if self._converts or compat.is_jax_array(array):
             self.loaded_row_bytes = 8 * n_columns
@@ -117,9 +137,11 @@ class ArrayReader(SlicedReader):
 def _as_array(data: Any) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         where = tuple(map(int, np.unravel_index(np.argmax(data.mask), data.shape)))
-        raise ValueError(
+        raise InputError(
             f"The data has masked values, the first at {where}. Drop them, or pass "
-            "X.filled(numpy.nan) with missing='impute'."
+            "X.filled(numpy.nan) with ",
+            Option("missing", "impute"),
+            ".",
         )
     if isinstance(data, np.ndarray | np.generic) or not compat.is_array_api_obj(data):
         return np.asarray(data)

@@ -10,7 +10,7 @@ import numpy as np
 from xpca._backend import CPU, backend_of, to_numpy
 from xpca._backend.sparse import on_host, row_view, transpose, with_data
 from xpca._sources.base import Layout, Loader, Reader
-from xpca._sources.memory.arrays import SlicedReader, require_matrix, result_type
+from xpca._sources.memory.arrays import SlicedReader, integer_bytes, require_matrix, result_type
 from xpca._types import BYTES, Array
 
 # A block is cut short where its rows hold this many times the usual entries.
@@ -81,7 +81,15 @@ class SparseReader(SlicedReader):
         row_bytes = entries / n_rows * (matrix.dtype.itemsize + index_bytes) + index_bytes
         home = CPU if on_host(matrix) else backend_of(matrix)
         density = entries / (n_rows * n_columns)
-        self.layout = Layout(n_rows, n_columns, dtype, row_bytes, home, density=density)
+        self.layout = Layout(
+            n_rows,
+            n_columns,
+            dtype,
+            row_bytes,
+            home,
+            density=density,
+            integer_bytes=integer_bytes(matrix.dtype),
+        )
         if matrix.format != "csr":
             self.buffer_bytes = n_rows * row_bytes
         elif self._sums_blocks:

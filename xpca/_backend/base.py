@@ -16,7 +16,14 @@ from xpca._backend.sparse import is_sparse
 from xpca._types import BYTES, EPSILON, Array, Float, Precision
 
 # Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
-_SLAB_ROWS = 4096
+SLAB_ROWS = 4096
+_SHORT_SLAB_ROWS = 32
+# A float32 tree moves to float64 after this many levels, if the device has float64.
+_HALVINGS = 3
+_ALL_HALVINGS = 26
+# A float64 tree adds this many terms at a time, so no term meets more than so many additions.
+_RADIX = 8
+_FLOAT64_ADDITIONS = 64
 
 
 @dataclass(frozen=True)
@@ -183,6 +190,64 @@ class Backend:
     def column_squares(self, matrix: Array) -> Array:
         return self.column_sums(matrix * matrix)
 
+    def short_sums(
+        self, values: Array, shift: Array | None, weights: Array | None, dtype: Float
+    ) -> tuple[Array, Array]:
+        """Σw(x − shift) and Σw(x − shift)² for each column, in float64, within `sum_error`.
+
+        The values are shifted and multiplied in `dtype`, which is also the type of `weights`.
+        """
+        sums, squares = [], []
+        for span, tile in self.tiles(values, shift, dtype, self.tile_rows(values, dtype, _RADIX)):
+            weighted = tile if weights is None else tile * weights[span][:, None]
+            sums.append(self.tree_sums(weighted)[None, :])
+            squares.append(self.tree_sums(weighted * tile)[None, :])
+        wide = self.float64_backend
+        return wide.tree_sums(wide.stacked(sums)), wide.tree_sums(wide.stacked(squares))
+
+    def sum_error(self, dtype: Float) -> float:
+        """The most that adding up rounds in `short_sums`, over the sum of the terms' sizes."""
+        if dtype == "float64":
+            return _FLOAT64_ADDITIONS * EPSILON[dtype] / 2
+        return (_HALVINGS if self.float64_backend is self else _ALL_HALVINGS) * EPSILON[dtype] / 2
+
+    def tree_sums(self, matrix: Array) -> Array:
+        """Float64 column sums, added as a tree: a long running sum of like terms drifts."""
+        xp, wide, rests = self.xp, self.float64_backend, []
+        if matrix.dtype == xp.float32:
+            for _ in range(_HALVINGS if wide is self else _ALL_HALVINGS):
+                if not (half := matrix.shape[0] // 2):
+                    break
+                rests += [matrix[-1:, :]] * (matrix.shape[0] % 2)
+                matrix = matrix[:half, :] + matrix[half : 2 * half, :]
+            return wide.column_sums(wide.asarray(self.stacked([matrix, *rests]), "float64"))
+        while (runs := matrix.shape[0] // _RADIX) > 1:
+            rest = matrix[runs * _RADIX :, :]
+            folded = xp.sum(xp.reshape(matrix[: runs * _RADIX, :], (_RADIX, runs, -1)), axis=0)
+            matrix = xp.concat([folded, rest]) if rest.shape[0] else folded
+        return xp.sum(matrix, axis=0)
+
+    def short_transposed_times(self, tile: Array, other: Array) -> Array:
+        """`tile.T @ other` in float64, from sums far shorter than `transposed_times` takes."""
+        rows = _SHORT_SLAB_ROWS if self.is_host else SLAB_ROWS // 16
+        parts = self._slab_products(tile, other, rows)
+        flat = [self.xp.reshape(part, (part.shape[0], -1)) for part in parts]
+        total = sum(map(self.tree_sums, flat[1:]), self.tree_sums(flat[0]))
+        return self.float64_backend.xp.reshape(total, (tile.shape[1], other.shape[1]))
+
+    def _slab_products(self, tile: Array, other: Array, rows: int) -> list[Array]:
+        """Stacks of `tile.T @ other` over runs of `rows` rows: the whole runs, and the rest."""
+        whole = tile.shape[0] // rows * rows
+        runs = [(0, whole, rows), (whole, tile.shape[0], tile.shape[0] - whole)]
+        return [
+            self.matmul(
+                self.xp.reshape(tile[start:stop, :], (-1, length, tile.shape[1])).mT,
+                self.xp.reshape(other[start:stop, :], (-1, length, other.shape[1])),
+            )
+            for start, stop, length in runs
+            if start < stop
+        ]
+
     def matmul(self, left: Array, right: Array) -> Array:
         """`left @ right` in the operands' full precision, whatever the library's settings."""
         return left @ right
@@ -193,17 +258,11 @@ class Backend:
 
     def transposed_times(self, tile: Array, other: Array) -> Array:
         """`tile.T @ other`."""
-        slabs = tile.shape[0] // _SLAB_ROWS
-        if slabs < 2:
+        if tile.shape[0] < 2 * SLAB_ROWS:
             return self.matmul(tile.mT, other)
-        whole = slabs * _SLAB_ROWS
-        left, right = (
-            self.xp.reshape(m[:whole, :], (slabs, _SLAB_ROWS, -1)) for m in (tile, other)
-        )
-        total = self.xp.sum(self.matmul(left.mT, right), axis=0)
-        if whole < tile.shape[0]:
-            total = total + self.matmul(tile[whole:, :].mT, other[whole:, :])
-        return total
+        whole, *rest = self._slab_products(tile, other, SLAB_ROWS)
+        total = self.xp.sum(whole, axis=0)
+        return total + rest[0][0, ...] if rest else total
 
     def symmetric_times(self, matrix: Array, vectors: Array) -> Array:
         """`matrix @ vectors` in float64, with the operands in BLAS's faster order."""

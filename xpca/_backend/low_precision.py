@@ -10,7 +10,7 @@ class BlockSums(NamedTuple):
     """Float64 sums over the rows of T = diag(roots)·(values − shift), on the block's device."""
 
     sums: Array
-    """rootsᵀT, from unrounded values, with at most 32 terms in any float32 sum."""
+    """rootsᵀT, from unrounded values, as accurate as `Backend.short_sums` in the shift's type."""
     squares: Array
     """The diagonal of TᵀT, as accurate as `sums`."""
     scatter: Array | None = None

@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # CuPy's extra for the driver's CUDA version, if there is a driver. `make GPU=` leaves it out.
 GPU ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *(1[23]).*/cuda\1/p')
+CUDA_VENV ?= .venv-cuda
 EXTRAS := dask,hdf5,plot,safetensors,zarr
 
 RUN := $(VENV)/bin/python -m
@@ -10,7 +11,9 @@ INSTALL := $(RUN) pip install --quiet
 # The stamps that say a dependency group is installed.
 needs = $(addprefix $(VENV)/.group-,$(1))
 
-.PHONY: help demo test test-all lint bench bench-quick bench-docs wheel
+.PHONY: help demo test test-all test-cuda lint bench bench-quick bench-docs wheel
+# Keep the stamps that are only steps towards another.
+.SECONDARY:
 
 help: ## List the targets
 	@sed -nE 's/^([a-z-]+):.*## (.*)/make \1:\2/p' Makefile | awk -F: '{printf "%-18s%s\n", $$1, $$2}'
@@ -23,6 +26,11 @@ test: $(call needs,test) ## Run the tests; ARGS go to pytest
 
 test-all: $(call needs,test integrations) ## The same, with PyTorch, JAX and the examples' libraries
 	$(RUN) pytest $(ARGS)
+
+test-cuda: ## Run the GPU tests on CuPy without a GPU; needs g++ 12 on x86-64 Linux
+	@command -v g++ >/dev/null || { echo "Install g++, which compiles CuPy's kernels." >&2; exit 1; }
+	$(MAKE) VENV=$(CUDA_VENV) GPU= $(CUDA_VENV)/.cuda-on-cpu
+	tests/cuda_on_cpu/run $(CUDA_VENV)/bin/python -m pytest -m gpu $(ARGS)
 
 lint: $(call needs,dev) ## Run ruff and mypy
 	$(RUN) ruff check
@@ -50,4 +58,8 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.group-%: $(VENV)/.installed
 	$(INSTALL) --editable '.[$(EXTRAS)]' --group $*
+	touch $@
+
+$(VENV)/.cuda-on-cpu: tests/cuda_on_cpu/requirements.txt $(call needs,test)
+	$(INSTALL) --requirement $<
 	touch $@

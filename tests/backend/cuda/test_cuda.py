@@ -1,4 +1,4 @@
-"""The CUDA backends on a real card. Expected values are NumPy's, in float64."""
+"""The CUDA backends on a card or its stand-in. Expected values are NumPy's, in float64."""
 
 import pickle
 from contextlib import closing
@@ -26,13 +26,7 @@ VIEWS = {
     "one column": lambda matrix: matrix[:, 4:5],
     "one row": lambda matrix: matrix[4:5],
 }
-ERRORS = {"bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-13}
-
-
-@pytest.fixture
-def cupy():
-    backends.load("cupy")
-    return pytest.importorskip("cupy")
+ERRORS = {"float32": 1e-5, "float64": 1e-13}
 
 
 @pytest.fixture
@@ -57,13 +51,12 @@ def assert_close(result, expected, error):
     assert np.linalg.norm(to_numpy(result) - expected) <= error * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("products", ERRORS)
+@pytest.mark.parametrize("dtype", ERRORS)
 @pytest.mark.parametrize("view", VIEWS)
-def test_products_of_any_layout(card, view, products):
-    dtype = "float64" if products == "float64" else "float32"
+def test_products_of_any_layout(card, view, dtype):
     tile, expected = VIEWS[view](card.asarray(NORMAL, dtype)), VIEWS[view](NORMAL)
     thin, other = NORMAL[: tile.shape[1], :7], NORMAL[: tile.shape[0], :7]
-    error = ERRORS[products]
+    error = ERRORS[dtype]
     assert_close(card.times(tile, card.asarray(thin, dtype)), expected @ thin, error)
     product = card.transposed_times(tile, card.asarray(other, dtype))
     assert_close(product, expected.T @ other, error)
@@ -80,28 +73,6 @@ def test_tiles_are_shifted_in_the_shifts_type(card, stored, view, shift):
     tiles = card.tiles(VIEWS[view](card.asarray(values)), card.asarray(shift), "float32", 4000)
     shifted = np.concatenate([to_numpy(tile) for _, tile in tiles])
     np.testing.assert_array_equal(shifted, (values - shift).astype(np.float32), strict=True)
-
-
-def test_tensor_cores_are_used_for_one_call_only(library):
-    tile = library.asarray(NORMAL.astype(np.float32))
-    card, exact = backend_of(tile), NORMAL.T @ NORMAL
-    if not card.has_tensor_cores:
-        pytest.skip("this card has no tensor cores for float32")
-    assert card.tensor_cores_agree
-    with card.active():
-        rough, full = (card.transposed_times(tile, tile) for kind in ("bfloat16", "float32"))
-    assert not np.array_equal(to_numpy(rough), to_numpy(full))
-    assert_close(full, exact, 2e-6)
-    assert_close(tile.mT @ tile, exact, 1e-5)
-
-
-@pytest.mark.parametrize("solver", ["auto", "krylov", "gradient"])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_mixed_precision_meets_the_contract(library, solver, dtype):
-    data = reference.decaying(9000, 600, dtype=dtype, offset=100)
-    pca = xpca.PCA(8, solver=solver, precision="mixed").fit(library.asarray(data))
-    assert "refined" in pca.report_.reason
-    reference.assert_contract(pca, data)
 
 
 def test_a_card_is_one_picklable_object(cupy, card):

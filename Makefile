@@ -2,7 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 # CuPy's extra for the driver's CUDA version, if there is a driver. `make GPU=` leaves it out.
-GPU ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *(1[23]).*/cuda\1/p')
+# CUDA 13 dropped the cards below compute capability 7.5.
+OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | awk '$$1 + 0 && $$1 < 7.5')
+DRIVER = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *(1[23]).*/cuda\1/p')
+GPU ?= $(if $(DRIVER),$(if $(OLD_CARD),cuda12,$(DRIVER)))
 CUDA_VENV ?= .venv-cuda
 EXTRAS := dask,hdf5,plot,safetensors,zarr
 

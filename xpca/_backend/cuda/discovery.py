@@ -2,13 +2,17 @@
 
 import re
 from functools import cache
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from xpca._backend.base import Backend
+from xpca._errors import InputError, Message, Option
 
 _OLDEST_CUPY = 14
+_OLDEST_CARD_FOR_CUDA_13 = (7, 5)
 _INSTALL = (
-    'pip install "cupy-cuda13x[ctk]" (or "cupy-cuda12x[ctk]" if nvidia-smi shows CUDA version 12)'
+    'pip install "cupy-cuda13x[ctk]" ("cupy-cuda12x[ctk]" if nvidia-smi shows CUDA version 12, '
+    "or for a V100, GTX 10xx or older card)"
 )
 
 
@@ -27,7 +31,9 @@ def cuda_backend(device: str) -> Backend:
     """The backend for "cuda:N", or for "cuda", which is CuPy's current device."""
     match = re.fullmatch(r"cuda(?::([0-9]+))?", device)
     if match is None:
-        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {device!r}.")
+        raise InputError(
+            Option("device"), f" must be 'cpu', 'cuda', 'cuda:N' or 'auto', not {device!r}."
+        )
     count = card_count()
     index = _cupy().cuda.get_device_id() if match[1] is None else int(match[1])
     if index >= count:
@@ -41,17 +47,12 @@ def card_count() -> int:
     """How many cards CuPy can use, which is at least one."""
     runtime = _cupy().cuda.runtime
     if not runtime.driverGetVersion():
-        raise NoGpuError(
-            "No GPU can be used: CuPy finds no NVIDIA driver. Install the driver, or use "
-            f"device='cpu'. CuPy has to match it: {_INSTALL}."
-        )
+        raise _no_gpu("CuPy finds no NVIDIA driver", f"Install the driver and run {_INSTALL}")
     try:
         return runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        raise NoGpuError(
-            f"No GPU can be used: {error}. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use "
-            f"device='cpu'. CuPy has to match the driver: {_INSTALL}."
-        ) from error
+        remedy = f"Check nvidia-smi and CUDA_VISIBLE_DEVICES, and match the driver with {_INSTALL}"
+        raise _no_gpu(str(error), remedy) from error
 
 
 def versions() -> dict[str, str]:
@@ -67,38 +68,44 @@ def versions() -> dict[str, str]:
 
 def card_summary(index: int) -> CardSummary:
     facts = _cupy().cuda.runtime.getDeviceProperties(index)
-    model, capability = facts["name"].decode(), (facts["major"], facts["minor"])
-    return CardSummary(model, capability, _backend(index).free_bytes(), facts["totalGlobalMem"])
+    free, total = _backend(index).free_bytes(), facts["totalGlobalMem"]
+    return CardSummary(facts["name"].decode(), _capability(index), free, total)
 
 
-def _cupy() -> Any:
+def _cupy() -> ModuleType:
     try:
         import cupy
     except ImportError as error:
         # CuPy wraps the cause in a page of advice.
         broken = f"is installed but doesn't load ({error.__cause__ or error})"
         problem = "is not installed" if error.name == "cupy" else broken
-        raise NoGpuError(
-            f"No GPU can be used: CuPy {problem}. Run {_INSTALL}, or use device='cpu'."
-        ) from error
+        raise _no_gpu(f"CuPy {problem}", f"Run {_INSTALL}") from error
     if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
-        raise NoGpuError(
-            f"No GPU can be used: CuPy {cupy.__version__} is older than {_OLDEST_CUPY}. "
-            f"Uninstall it and run {_INSTALL}, or use device='cpu'."
-        )
+        cause = f"CuPy {cupy.__version__} is older than {_OLDEST_CUPY}"
+        raise _no_gpu(cause, f"Uninstall it and run {_INSTALL}")
     return cupy
 
 
 @cache
 def _backend(index: int) -> Backend:
+    runtime, lead = _cupy().cuda.runtime, f"CuPy can't use cuda:{index}"
     try:
         from xpca._backend.cuda.backend import CudaBackend
 
         card = CudaBackend(index)
         card.load_libraries()
-    except (ImportError, RuntimeError) as error:
-        raise NoGpuError(
-            f"CuPy can't use cuda:{index}: {str(error).strip()}. If a CUDA library is missing, run "
-            f"{_INSTALL}. Otherwise check nvidia-smi, or use device='cpu'."
-        ) from error
+    except Exception as error:  # CuPy's errors for a missing library or compiler share no base.
+        remedy = f"Check nvidia-smi, and if a CUDA library is missing, run {_INSTALL}"
+        if runtime.runtimeGetVersion() >= 13_000 and _capability(index) < _OLDEST_CARD_FOR_CUDA_13:
+            remedy = 'CUDA 13 dropped this card: replace cupy-cuda13x with "cupy-cuda12x[ctk]"'
+        raise _no_gpu(str(error).strip(), remedy, lead) from error
     return card
+
+
+def _capability(index: int) -> tuple[int, int]:
+    facts = _cupy().cuda.runtime.getDeviceProperties(index)
+    return facts["major"], facts["minor"]
+
+
+def _no_gpu(cause: str, remedy: str, lead: str = "No GPU can be used") -> NoGpuError:
+    return NoGpuError(Message(f"{lead}: {cause}. {remedy}, or use ", Option("device", "cpu"), "."))

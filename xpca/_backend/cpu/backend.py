@@ -11,8 +11,10 @@ import scipy.linalg
 
 from xpca._backend.base import Backend, Rates, to_numpy
 from xpca._backend.cpu import lapack, shifting, unpacked
+from xpca._backend.cpu.int16 import int16_product
 from xpca._backend.cpu.memory import aligned
 from xpca._backend.cpu.threads import BLAS_THREADS, run_in_order
+from xpca._backend.low_precision import LowPrecision
 from xpca._types import STORED_AS, Array, Float, Precision
 
 _MIRROR_PANEL = 96
@@ -61,6 +63,11 @@ class CpuBackend(Backend):
     @property
     def rates(self) -> Rates:  # type: ignore[override]
         return _rates(self.threads)
+
+    @property
+    def low_precision(self) -> LowPrecision | None:
+        """The first look loads LLVM, which a small job should not wait for."""
+        return int16_product(self.rates.flops["float32"], self.threads)
 
     def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
         brief = _UNTHREADED_SECONDS < seconds < _SPIN_SECONDS

@@ -56,7 +56,7 @@ def test_results_outside_float16_are_an_error(unit, words):
 
 def test_carried_text_is_quoted_and_unchanged():
     save_table(label=TEXTS)
-    assert "3 cells" in run("reduce X.parquet -k 1 -o s.csv -q").stderr
+    assert run("reduce X.parquet -k 1 -o s.csv -q --no-escape-formulas").stderr == ""
     with open("s.csv", newline="", encoding="utf-8") as file:
         rows = list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
     assert [row[0] for row in rows] == ["label", *TEXTS]
@@ -64,9 +64,11 @@ def test_carried_text_is_quoted_and_unchanged():
 
 
 @pytest.mark.parametrize("encode", [pa.array, lambda texts: pa.array(texts).dictionary_encode()])
-def test_formulas_are_escaped_on_request(encode):
+def test_formulas_are_escaped_by_default(encode):
     save_table(**{"=label": encode(TEXTS)})
-    assert run("reduce X.parquet -k 1 -o s.csv --escape-formulas -q").stderr == ""
+    warning = run("reduce X.parquet -k 1 -o s.csv -q").stderr
+    assert "4 cells" in warning
+    assert "--no-escape-formulas" in warning
     with open("s.csv", newline="", encoding="utf-8") as file:
         written = [row[0] for row in csv.reader(file)]
     assert written == ["'=label", *TEXTS[:-3], *(f"'{text}" for text in TEXTS[-3:])]
@@ -74,7 +76,7 @@ def test_formulas_are_escaped_on_request(encode):
 
 def test_python_warns_of_formulas_too():
     save_table(label=["=1+1", "-2", "z"])
-    with pytest.warns(UserWarning, match="would run 1 of the texts in s.csv"):
+    with pytest.warns(UserWarning, match="1 cell of text in s.csv"):
         xpca.PCA(1).fit("X.parquet").transform("X.parquet", out="s.csv")
 
 

@@ -17,13 +17,12 @@ from xpca._cli.summary import counted, listed
 from xpca._model.apply import Inverse, RowMap, Scores
 from xpca._model.file import model_digest, read_model
 from xpca._model.model import Model
-from xpca._output.atomic import atomic_write, check_output, protect_inputs, require_space
+from xpca._output.atomic import check_output, protect_inputs, require_space
 from xpca._output.folder import STATE, Origin, ShardFolder, output_names
-from xpca._output.formats import Format, Write, format_class, kind_of, require_kind
+from xpca._output.formats import Format, Write, checked_format, kind_of, require_kind
 from xpca._output.identity import digest
-from xpca._output.rows import score_names, stream
-from xpca._sources import Block, Source
-from xpca._sources.local import NO_ROWS
+from xpca._output.rows import score_names, stream, write_file
+from xpca._sources import Block, NoRowsError, Source
 
 _ANOTHER_MODEL = "another model"
 
@@ -80,7 +79,6 @@ class Destination(ABC):
         row_map.check(source)
         names = model.names if self.inverse else score_names(row_map.width)
         form = self._format(row_map.width, row_map.dtype(source), names)
-        form.budget = source.resources.budget.limit
         self._require_range(model, form.dtype)
         done = self._write(model, row_map, form)
         self.job.say(
@@ -89,23 +87,17 @@ class Destination(ABC):
         if self.kind == "npy" and self.job.reader.carried:
             carried = listed(self.job.reader.carried)
             self.job.say("Note", f".npy holds only numbers. Write a table to carry {carried}.")
-        if form.formulas:
-            self.job.warn(
-                f"A spreadsheet would run {counted(form.formulas, 'cell')} of carried text as "
-                "formulas. To open the output in one, write it with --escape-formulas."
-            )
+        form.warn_if_escaped(self.output)
 
     def _format(self, width: int, dtype: str, names: tuple[str, ...] | None) -> Format:
-        form = format_class(self.kind)(
+        return checked_format(
             self.kind,
             width,
-            np.dtype(self.writing["dtype"] or dtype),
-            names,
-            self.job.reader.carried_schema,
+            self.writing["dtype"] or dtype,
+            names=names,
+            carried=self.job.reader.carried_schema,
             escape_formulas=self.writing["escape_formulas"],
         )
-        form.check()
-        return form
 
     def _require_range(self, model: Model, dtype: np.dtype) -> None:
         """Overflow shows as the rows are written. Underflow would just give zeros."""
@@ -137,11 +129,7 @@ class _File(Destination):
 
     def _write(self, model: Model, row_map: RowMap, form: Format) -> str:
         job = self.job
-        require_space(self.output, form.disk_bytes(job.least_rows))
-        with atomic_write(self.output, replace=self.force) as file, form.writing(file) as write:
-            job.n_rows = stream(
-                job.source(), row_map, form, lambda _, rows: write(rows), job.n_rows
-            )
+        job.n_rows = write_file(job.source(), row_map, form, self.output, job.n_rows, self.force)
         return ""
 
 
@@ -190,9 +178,9 @@ class _Folder(Destination):
     def _stream(self, source: Source, *arguments: Any) -> int:
         try:
             return stream(source, *arguments)
-        except ValueError as error:
+        except NoRowsError:
             # Only empty shards may be left.
-            if str(error) != NO_ROWS or not any(map(self._exists, self.names)):
+            if not any(map(self._exists, self.names)):
                 raise
             return 0
 

@@ -1,15 +1,20 @@
 """Whatever stops a command becomes one line and an exit status."""
 
 import re
+import shlex
 import signal
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
-# How the library's messages name an option, and how the command's do.
-_FLAGS = {
+from xpca._errors import Option, worded
+
+# Most flags are the option's Python name with dashes.
+_FLAGS = {"n_components": "-k", "random_state": "--seed", "sample_weight": "--weights"}
+_KEYWORDS = {
     r"\b(solver|missing|precision|device)=['\"]([\w:]+)['\"]": r"--\1 \2",
     r"\b(scale|whiten)=True\b": r"--\1",
     r"\bn_components=": "-k ",
@@ -21,16 +26,41 @@ _FLAGS = {
 
 
 class Failure(click.ClickException):
-    def __init__(self, message: str, exit_code: int = 1) -> None:
+    def __init__(self, message: str | BaseException, exit_code: int = 1) -> None:
         super().__init__(as_line(message))
         self.exit_code = exit_code  # type: ignore[misc]
 
 
-def as_line(message: str) -> str:
-    """A library message as the command says it: on one line, with flags for keywords."""
-    for keyword, flag in _FLAGS.items():
-        message = re.sub(keyword, flag, message)
-    return printable(re.sub(r"\s*\n\s*", " ", message.strip()))
+def as_flag(option: Option) -> str:
+    """`option` as one would type it."""
+    name, value = option
+    flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+    if value is ... or value is True:
+        return flag
+    if value is False:
+        return f"no {flag}" if name in ("scale", "whiten", "transpose") else f"--no-{flag[2:]}"
+    if value is None:
+        return "-k all" if name == "n_components" else f"no {flag}"
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    # A bare decimal mark would read as the sentence's own punctuation.
+    typed = f"'{text}'" if text in (".", ",") else shlex.quote(text)
+    return f"{'--scale-by' if name == 'scale' else flag} {typed}"
+
+
+def as_line(message: str | BaseException) -> str:
+    """A message of the library as the command says it: on one line, with flags for options."""
+    text = worded(message, as_flag)
+    for keyword, flag in _KEYWORDS.items():
+        text = re.sub(keyword, flag, text)
+    return printable(" ".join(line.strip() for line in text.strip().split("\n")))
+
+
+@contextmanager
+def warnings_to(show: Callable[[str], object]) -> Iterator[None]:
+    """Give `show` each warning as a line, in place of Python's report with its source code."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: show(as_line(message))  # type: ignore[assignment]
+        yield
 
 
 def printable(text: str) -> str:
@@ -50,9 +80,9 @@ def one_line_errors() -> Iterator[None]:
         raise Failure(f"{error.format_message()} See '{path} --help'.", 2) from None
     except OSError as error:
         named = error.filename and error.strerror
-        raise Failure(f"{error.filename}: {error.strerror}." if named else str(error)) from None
+        raise Failure(f"{error.filename}: {error.strerror}." if named else error) from None
     except (ValueError, ImportError) as error:
-        raise Failure(str(error)) from None
+        raise Failure(error) from None
     except MemoryError as error:
         raise Failure(f"Out of memory. Set --memory below what is free. {error}") from None
     except KeyboardInterrupt as stop:

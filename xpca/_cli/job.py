@@ -12,7 +12,7 @@ import click
 
 from xpca import __version__
 from xpca._backend.budget import parse_size
-from xpca._cli.errors import as_line
+from xpca._cli.errors import as_line, warnings_to
 from xpca._cli.options import Flags
 from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
 from xpca._fit.checkpoint import Checkpoint, CheckpointedSource
@@ -50,6 +50,7 @@ class Job(ExitStack):
         self._held: list[Line] | None = []
 
     def __enter__(self) -> Self:
+        self.enter_context(warnings_to(self.warn))
         self.say("Files", listed(self.reader.paths))
         for label, names in (
             ("Analysed", self.reader.analysed),
@@ -78,6 +79,7 @@ class Job(ExitStack):
             click.echo(labelled(label, text), err=True)
 
     def warn(self, text: str) -> None:
+        self._release()
         self.say("Warning", as_line(text))
 
     def _release(self) -> None:
@@ -136,7 +138,7 @@ class Job(ExitStack):
         for line in model_lines(model):
             self.say(*line)
         if not model.report.converged:
-            self.warn(str(model.report.shortfall))
+            self.warn(model.report.shortfall)
 
     def reading_flags(self) -> dict[str, Any]:
         return _as_flags({k: v for k, v in asdict(self.files).items() if k != "paths"})

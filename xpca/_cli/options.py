@@ -68,17 +68,7 @@ def _choice(name: str, choices: str, text: str) -> click.Option:
     return _flag(name, type=click.Choice(values), default=values[0], show_default=True, help=text)
 
 
-fit_options = _group(
-    "fitting",  # The arguments of `Options`.
-    _flag(
-        "-k",
-        "--components",
-        "n_components",
-        callback=_count,
-        metavar="K",
-        help="A count, a fraction of the variance such as 0.95, 'mle', 'threshold' or 'all'.  "
-        "[default: all]",
-    ),
+_FIT_FLAGS = (
     _flag("--scale", is_flag=True, help="Divide each column by its standard deviation."),
     _flag("--whiten", is_flag=True, help="Give each score unit variance."),
     _choice("--solver", "auto eigh svd krylov gradient", "The method."),
@@ -95,6 +85,18 @@ fit_options = _group(
         help="Seed of the iterative solvers' start.",
     ),
 )
+
+
+def fit_options_for(*count_flags: str) -> Callable[[Callback], Callback]:
+    """The arguments of `Options`, with `count_flags` for the count of components."""
+    text = "A count, a fraction of the variance such as 0.95, 'mle', 'threshold' or 'all'."
+    count = _flag(
+        *count_flags, "n_components", callback=_count, metavar="K", help=f"{text}  [default: all]"
+    )
+    return _group("fitting", count, *_FIT_FLAGS)
+
+
+fit_options = fit_options_for("-k", "--components")
 
 reading_options = _group(
     "reading",  # The arguments of `Files`.
@@ -142,8 +144,9 @@ output_options = _group(
         help="Type of the numbers written.  [default: the results' type]",
     ),
     _flag(
-        "--escape-formulas",
-        is_flag=True,
+        "--escape-formulas/--no-escape-formulas",
+        default=True,
+        show_default=True,
         help="In CSV, put ' before text that a spreadsheet would run as a formula.",
     ),
 )

@@ -26,8 +26,8 @@ from xpca._model.model import Model
 from xpca._output.archive import DamagedError, read_archive, write_archive
 from xpca._output.atomic import PathLike, atomic_write, check_output, remove_dead_drafts
 from xpca._output.identity import digest
-from xpca._sources.base import Block, Loader, Reader, Source, Work
-from xpca._sources.local import NO_ROWS, LocalSource
+from xpca._sources.base import Block, Loader, NoRowsError, Reader, Source, Work
+from xpca._sources.local import LocalSource
 from xpca._sources.progress import progress_bar
 from xpca._sources.wrapper import SourceWrapper
 
@@ -172,11 +172,8 @@ class _Pass:
                 self._add(block, result)
                 advance(block.values.shape[0])
 
-            try:
+            with suppress(NoRowsError):  # The last save may have been after the last block.
                 LocalSource(rest, replace(resources, progress=False)).map(f, add, work)
-            except ValueError as error:
-                if str(error) != NO_ROWS:  # The last save may have been after the last block.
-                    raise
         return self._total
 
     def _add(self, block: Block, result: Any) -> None:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import psutil
 
 from xpca._backend.budget import format_size
+from xpca._errors import Message, Option
 
 PathLike = str | os.PathLike[str]
 
@@ -111,7 +112,9 @@ def _require_place(path: PathLike) -> None:
 
 def _require_absent(path: PathLike) -> None:
     if os.path.exists(path):
-        raise FileExistsError(f"{os.fspath(path)} already exists. Pass --force to replace it.")
+        raise FileExistsError(
+            Message(f"{os.fspath(path)} already exists. Pass ", Option("force"), " to replace it.")
+        )
 
 
 def _identity(path: PathLike) -> tuple[int, int] | None:

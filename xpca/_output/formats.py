@@ -1,23 +1,31 @@
-"""What an output format is, and the simplest one."""
+"""What an output format is, and the simplest one: .npy."""
 
 from __future__ import annotations
 
 import io
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from xpca._errors import InputError, Message, Option
 from xpca._output.atomic import PathLike
-from xpca._sources.base import Work
+from xpca._sources.base import Block, Work
+from xpca._sources.urls import redacted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 KINDS = ("npy", "parquet", "csv", "tsv", "csv.gz", "tsv.gz")
 
-Write = Callable[[Any], object]
+Encoded = Any
+"""A block of rows in a form that only its own format knows."""
+Write = Callable[[Encoded], object]
 
 
 @dataclass
@@ -29,28 +37,23 @@ class Format(ABC):
     dtype: np.dtype
     names: tuple[str, ...] | None = None
     """None stands for x0, x1, ..."""
-    carried: Any = None
-    """The `pyarrow.Schema` of the columns that go before the numbers."""
+    carried: pa.Schema | None = None
+    """The input's columns that go before the numbers."""
+    escape_formulas: bool = True
     budget: float = float("inf")
-    escape_formulas: bool = False
-    formulas: int = 0
-    """How many texts written so far a spreadsheet would run as formulas."""
+    n_escaped: int = 0
+    """How many of the texts written so far were escaped."""
 
     @abstractmethod
-    def encode(self, rows: np.ndarray, carried: Any) -> Any:
-        """A block in the form that `writing` takes."""
+    def encode(self, rows: np.ndarray, block: Block) -> Encoded:
+        """The results `rows` of `block`, in the form that `writing` takes."""
 
     @abstractmethod
     def writing(self, file: BinaryIO) -> AbstractContextManager[Write]:
         """Gives a function to call with each encoded block, in order."""
 
-    def check(self) -> None:
-        """Refuse columns that this format can't hold."""
-        with self.writing(io.BytesIO()):
-            self.formulas = 0
-
     def disk_bytes(self, n_rows: int) -> float:
-        """About the size of the numbers in a file, and rather less than more."""
+        """A low estimate of the file's size."""
         return n_rows * self.width * self.dtype.itemsize
 
     def added_to(self, work: Work, n_rows: int | None) -> Work:
@@ -58,10 +61,36 @@ class Format(ABC):
         # The result, at most in float64, and its copy in the output's type.
         return work._replace(row_bytes=work.row_bytes + self.width * (8 + self.dtype.itemsize))
 
+    def warn_if_escaped(self, path: PathLike) -> None:
+        if self.n_escaped:
+            cells = f"{self.n_escaped:,} cell{'s' * (self.n_escaped > 1)}"
+            message = Message(
+                f"Put ' before {cells} of text in {redacted(os.fspath(path))}, which a spreadsheet "
+                "would run as formulas. To keep text exact, write Parquet or pass ",
+                Option("escape_formulas", False),
+                ".",
+            )
+            warnings.warn(message, stacklevel=4)
+
+    def _cast(self, rows: np.ndarray, block: Block) -> np.ndarray:
+        try:
+            with np.errstate(over="raise", under="ignore"):
+                return rows.astype(self.dtype, copy=False)
+        except FloatingPointError:
+            row, column = np.unravel_index(np.argmax(np.abs(rows)), rows.shape)
+            place = f" of {block.place}" if block.place else ""
+            raise InputError(
+                f"Row {block.start + int(row)}{place} gives {rows[row, column]:.6g}, and "
+                f"{self.dtype} ends at {np.finfo(self.dtype).max:.6g}. Write a wider type, or fit "
+                "with ",
+                Option("whiten", True),
+                ".",
+            ) from None
+
 
 class Npy(Format):
-    def encode(self, rows: np.ndarray, carried: Any) -> np.ndarray:
-        return np.ascontiguousarray(rows)
+    def encode(self, rows: np.ndarray, block: Block) -> np.ndarray:
+        return np.ascontiguousarray(self._cast(rows, block))
 
     @contextmanager
     def writing(self, file: BinaryIO) -> Iterator[Write]:
@@ -75,7 +104,7 @@ class Npy(Format):
 
 
 def write_npy_header(
-    file: Any, shape: tuple[int, ...], dtype: np.dtype, fortran_order: bool = False
+    file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, fortran_order: bool = False
 ) -> None:
     descr = np.lib.format.dtype_to_descr(dtype)
     header = {"descr": descr, "fortran_order": fortran_order, "shape": shape}
@@ -84,20 +113,26 @@ def write_npy_header(
 
 def kind_of(path: PathLike) -> str | None:
     """The output format that the name of `path` stands for."""
-    name = os.fspath(path).lower()
+    name = redacted(os.fspath(path)).lower()
     return next((kind for kind in KINDS if name.endswith(f".{kind}")), None)
 
 
 def require_kind(path: PathLike) -> str:
     if (kind := kind_of(path)) is None:
         endings = ", ".join(f".{kind}" for kind in KINDS)
-        raise ValueError(f"Can't tell the format of {os.fspath(path)}. End it in one of {endings}.")
+        name = redacted(os.fspath(path))
+        raise InputError(f"Can't tell the format of {name}. End it in one of {endings}.")
     return kind
 
 
-def format_class(kind: str) -> type[Format]:
-    if kind == "npy":
-        return Npy
-    from xpca._output.tables import Parquet, Text  # Arrow takes time and memory to load.
+def checked_format(kind: str, width: int, dtype: str, **settings: Any) -> Format:
+    """A `Format` that is known to hold these columns."""
+    format_class: type[Format] = Npy
+    if kind != "npy":
+        from xpca._output.tables import Parquet, Text  # Arrow takes time and memory to load.
 
-    return Parquet if kind == "parquet" else Text
+        format_class = Parquet if kind == "parquet" else Text
+    form = format_class(kind, width, np.dtype(dtype), **settings)
+    with form.writing(io.BytesIO()):
+        form.n_escaped = 0
+    return form

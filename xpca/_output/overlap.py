@@ -2,40 +2,45 @@
 
 import os
 from contextlib import suppress
-from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
+from xpca._errors import InputError, Option
 from xpca._output.atomic import protect_inputs
+from xpca._sources import Source
 from xpca._sources.memory.memmap import memory_map
+from xpca._sources.urls import is_url
+from xpca._types import Array
 
 
-def files_behind(reader: Any) -> list[str]:
-    """The files that `reader` reads. Other datasets of an open HDF5 file may be written."""
-    held = getattr(reader, "array", None)
-    return [*getattr(reader, "paths", ()), *([] if _is_hdf5(held) else _file_of(held))]
+def input_files(source: Source) -> list[str]:
+    """The absolute paths and the URLs that `source` reads."""
+    paths = [*source.storage.paths, *_file_of(source.storage.array)]
+    return [path if is_url(path) else os.path.abspath(path) for path in paths]
 
 
-def require_apart(out: Any, reader: Any) -> None:
-    """Refuse an array `out` that holds some of what `reader` reads."""
-    if _overlap(out, getattr(reader, "array", None)):
-        raise ValueError("out shares memory with the input. Pass another array.")
-    protect_inputs(_file_of(out), files_behind(reader))
+def require_apart(out: Array, source: Source) -> None:
+    """Refuse an array `out` that holds some of what `source` reads."""
+    array = source.storage.array
+    if _overlap(out, array):
+        raise InputError(Option("out"), " shares memory with the input. Pass another array.")
+    if not _is_hdf5(array):  # Other datasets of an open HDF5 file may be written.
+        protect_inputs(_file_of(out), input_files(source))
 
 
-def _overlap(out: Any, held: Any) -> bool:
-    if _is_hdf5(out) and _is_hdf5(held):
-        return bool(out.id == held.id)
-    left, right = _host_view(out), _host_view(held)
+def _overlap(out: Array, array: Array) -> bool:
+    if _is_hdf5(out) and _is_hdf5(array):
+        return bool(out.id == array.id)
+    left, right = _host_view(out), _host_view(array)
     if left is not None and right is not None:
         return np.shares_memory(left, right)
-    if compat.is_torch_array(out) and compat.is_torch_array(held):
-        return bool(out.data_ptr() == held.data_ptr())
-    return out is held
+    if compat.is_torch_array(out) and compat.is_torch_array(array):
+        return bool(out.data_ptr() == array.data_ptr())
+    return out is array
 
 
-def _host_view(array: Any) -> np.ndarray | None:
+def _host_view(array: Array) -> np.ndarray | None:
     if isinstance(array, np.ndarray):
         return array
     # Arrays on a device, and types that NumPy lacks, have no such view.
@@ -44,11 +49,11 @@ def _host_view(array: Any) -> np.ndarray | None:
     return None
 
 
-def _is_hdf5(array: Any) -> bool:
+def _is_hdf5(array: Array) -> bool:
     return hasattr(array, "read_direct")
 
 
-def _file_of(array: Any) -> list[str]:
+def _file_of(array: Array) -> list[str]:
     """The local file or Zarr folder that holds `array`, if any."""
     if _is_hdf5(array):
         return [array.file.filename]

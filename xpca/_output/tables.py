@@ -4,14 +4,15 @@ import gzip
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache, cached_property
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from xpca._errors import InputError, Option
 from xpca._output.formats import Format, Write
-from xpca._sources.base import Work
+from xpca._sources.base import Block, Work
 from xpca._sources.files.arrow import POOL, number_column, text_column
 
 _LARGEST_GROUP_BYTES = 64 << 20
@@ -27,8 +28,12 @@ _BYTES_PER_ARRAY = 1000
 
 _CHARACTERS = {2: 6, 4: 10, 8: 18}
 _SECONDS_PER_CHARACTER = 5e-9
-_FORMULA = r"^\s*[=+\-@]\s*\S"
+# Spreadsheets in East Asian locales take the full-width signs too.
+_FORMULA = r"^\s*[=+\-@＝＋－＠]\s*\S"
 _SIGNED_NUMBER = r"^\s*[+\-][\d.,]+([eE][+\-]?\d+)?\s*$"
+
+_Rows = tuple[np.ndarray, pa.Table]
+_Lines = tuple[bytes, int]
 
 
 class _Table(Format):
@@ -40,9 +45,11 @@ class _Table(Format):
         """A table of no rows, which shows before any work whether the columns can be written."""
         fields = list(self.carried or ())
         if clashes := sorted({field.name for field in fields} & set(self._number_names)):
-            raise ValueError(
+            raise InputError(
                 f"The carried column {clashes[0]!r} has the name of an output column. "
-                "Leave it out with --exclude, or rename it."
+                "Leave it out with ",
+                Option("exclude"),
+                ", or rename it.",
             )
         nothing = [pa.nulls(0, field.type) for field in fields]
         carried = pa.Table.from_arrays(nothing, schema=pa.schema(fields))
@@ -61,8 +68,8 @@ class Parquet(_Table):
     def _group_bytes(self) -> float:
         return min(_LARGEST_GROUP_BYTES, self.budget / _GROUPS_PER_BUDGET)
 
-    def encode(self, rows: np.ndarray, carried: Any) -> tuple[np.ndarray, Any]:
-        return rows, carried
+    def encode(self, rows: np.ndarray, block: Block) -> _Rows:
+        return self._cast(rows, block), block.carried
 
     @contextmanager
     def writing(self, file: BinaryIO) -> Iterator[Write]:
@@ -79,7 +86,7 @@ class Parquet(_Table):
             compression=dict.fromkeys(labels, "snappy") or "none",
             memory_pool=POOL,
         )
-        blocks: list[tuple[np.ndarray, Any]] = []
+        blocks: list[_Rows] = []
         size = 0
 
         def flush() -> None:
@@ -91,7 +98,7 @@ class Parquet(_Table):
             size = 0
             writer.write_table(self._table(numbers, carried))
 
-        def write(block: tuple[np.ndarray, Any]) -> None:
+        def write(block: _Rows) -> None:
             nonlocal size
             blocks.append(block)
             size += block[0].nbytes + (block[1].nbytes if labels else 0)
@@ -116,31 +123,32 @@ class Parquet(_Table):
 class Text(_Table):
     """CSV or TSV in UTF-8. Text is always quoted, and numbers never are."""
 
-    def encode(self, rows: np.ndarray, carried: Any) -> tuple[Any, int]:
+    def encode(self, rows: np.ndarray, block: Block) -> _Lines:
+        rows, carried = self._cast(rows, block), block.carried
         if rows.dtype == np.float16:
             rows = _short_halves()[rows.view(np.uint16)]
-        formulas = 0
+        n_escaped = 0
         if self.carried and carried is not None:
-            screened = list(map(self._screen, carried.columns, carried.column_names))
-            carried = pa.Table.from_arrays([column for column, _ in screened], carried.column_names)
-            formulas = sum(count for _, count in screened)
-        return self._text(self._table(rows, carried), header=False), formulas
+            escaped = list(map(self._escape, carried.columns, carried.column_names))
+            carried = pa.Table.from_arrays([column for column, _ in escaped], carried.column_names)
+            n_escaped = sum(count for _, count in escaped)
+        return self._text(self._table(rows, carried), header=False), n_escaped
 
     @contextmanager
     def writing(self, file: BinaryIO) -> Iterator[Write]:
-        def write(block: tuple[Any, int]) -> None:
+        def write(block: _Lines) -> None:
             file.write(block[0])
-            self.formulas += block[1]
+            self.n_escaped += block[1]
 
         for field in self.carried or ():
             if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
                 raise _not_for_csv(field.name, field.type)
         empty = self._empty()
-        names, formulas = self._screen(text_column(empty.column_names), "header")
-        write((self._text(empty.rename_columns(names.to_pylist()), header=True), formulas))
+        names, n_escaped = self._escape(text_column(empty.column_names), "header")
+        write((self._text(empty.rename_columns(names.to_pylist()), header=True), n_escaped))
         yield write
 
-    def _text(self, table: pa.Table, header: bool) -> Any:
+    def _text(self, table: pa.Table, header: bool) -> bytes:
         delimiter = "\t" if self.kind.startswith("tsv") else ","
         sink = pa.BufferOutputStream(POOL)
         options = pyarrow.csv.WriteOptions(include_header=header, delimiter=delimiter)
@@ -149,8 +157,8 @@ class Text(_Table):
         text = sink.getvalue()
         return gzip.compress(text, compresslevel=1, mtime=0) if self.kind.endswith(".gz") else text
 
-    def _screen(self, column: Any, name: str) -> tuple[Any, int]:
-        """`column` as it is to be written, and how many formulas that holds."""
+    def _escape(self, column: pa.Array, name: str) -> tuple[pa.Array, int]:
+        """`column` as it is to be written, and how many of its texts were escaped."""
         import pyarrow.compute as pc
 
         kind = getattr(column.type, "value_type", column.type)
@@ -160,12 +168,14 @@ class Text(_Table):
             text = column.cast(pa.string())
         except pa.ArrowInvalid:
             raise _not_for_csv(name, "bytes that are not text") from None
+        if not self.escape_formulas:
+            return text, 0
         formula = pc.and_not(
             pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
         )
-        if self.escape_formulas:
-            return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text), 0
-        return text, pc.sum(formula, min_count=0).as_py()
+        if count := pc.sum(formula).as_py():
+            return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text), count
+        return text, 0
 
     def disk_bytes(self, n_rows: int) -> float:
         if self.kind.endswith(".gz"):
@@ -183,10 +193,12 @@ class Text(_Table):
         )
 
 
-def _not_for_csv(column: str, contents: object) -> ValueError:
-    return ValueError(
+def _not_for_csv(column: str, contents: object) -> InputError:
+    return InputError(
         f"The carried column {column!r} holds {contents}, which CSV can't. "
-        "Write Parquet, or leave it out with --exclude."
+        "Write Parquet, or leave it out with ",
+        Option("exclude"),
+        ".",
     )
 
 

@@ -244,11 +244,6 @@ def test_masked_and_complex_weights(X, spoil):
         xpca.PCA(2).fit(X, sample_weight=spoil(np.arange(1.0, len(X) + 1)))
 
 
-def test_a_sparse_tensor(X):
-    with pytest.raises(ValueError, match="SciPy or CuPy"):
-        xpca.PCA(2).fit(pytest.importorskip("torch").tensor(X).to_sparse())
-
-
 def test_merge_checks_its_options_at_once(X):
     plain, imputed = xpca.PCA(2).fit(X), xpca.PCA(2, missing="impute").fit(X)
     with pytest.raises(ValueError, match="impute"):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca._backend.sparse import Shifted, column_moments
 from xpca._sources.memory.sparse import SparseReader, canonical
+from xpca._sources.sliced import run_starts
 
 FORMATS = ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"]
 
@@ -44,7 +45,7 @@ def test_every_format_gives_its_rows_columns_and_sample(form, kind):
     reader = SparseReader(getattr(sp, f"{form}_{kind}")(dense))
     assert_array_equal(read(reader), dense)
     assert_array_equal(read(reader.transposed()), dense.T)
-    assert_array_equal(read(reader.sampled(8), 3), dense[::8])
+    assert_array_equal(read(reader.sampled(8), 3), dense[run_starts(len(dense), 8)])
 
 
 @pytest.mark.parametrize("matrix", [sp.csr_array(counts()), untidy(counts(), duplicates=False)])

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from xpca._backend import CPU, Backend, is_sparse
+import numpy as np
+
+from xpca._backend import CPU, Backend, backend_of, is_sparse
 from xpca._backend.budget import Budget, parse_size
 from xpca._sources.base import Block, Layout, NoRowsError, Reader, Resources, Source, Storage, Work
 from xpca._sources.device.placement import backend_for
@@ -13,6 +15,7 @@ from xpca._sources.local import LocalSource
 from xpca._sources.memory.arrays import ArrayReader
 from xpca._sources.memory.frames import frame_reader
 from xpca._sources.memory.memmap import MemmapReader, memory_map
+from xpca._sources.memory.tensors import host_view
 from xpca._sources.weights import WeightedReader, checked_weights
 
 __all__ = [
@@ -36,6 +39,7 @@ def open_source(
     memory: int | str | None = None,
     progress: bool | str = False,
     names: tuple[str, ...] | None = None,
+    array_name: str | None = None,
     width: int | None = None,
     choose_backend: Callable[[Layout], Backend] | None = None,
 ) -> Source:
@@ -51,7 +55,9 @@ def open_source(
         from xpca._sources.dask.source import DaskSource
 
         return DaskSource(data, weights, device, limit, progress)
-    reader = open_reader(data, names)
+    view = None if isinstance(data, np.ndarray) else host_view(data)
+    home = None if view is None else backend_of(data)
+    reader = open_reader(data if view is None else view, names)
     reader.adapt(Budget(CPU, limit))
     if weights is not None:
         reader = WeightedReader(reader, checked_weights(weights))
@@ -59,7 +65,7 @@ def open_source(
         backend = choose_backend(reader.layout)
     else:
         backend = backend_for(reader.layout, device, width)
-    return LocalSource(reader, Resources(backend, Budget(backend, limit), progress))
+    return LocalSource(reader, Resources(backend, Budget(backend, limit), progress), home=home)
 
 
 def open_reader(data: Any, names: tuple[str, ...] | None = None) -> Reader:

@@ -37,8 +37,8 @@ class Block(NamedTuple):
     """A float64 weight for each row, on any backend."""
     place: str = ""
     """The file or chunk that the rows are from. Empty where `start` counts the whole input."""
-    carried: Any = None
-    """Whatever else belongs to these rows, such as labels, for the sink of a `map`."""
+    carried: pa.Table | None = None
+    """Other columns of these rows, such as labels, for the sink of a `map`."""
     out: Array | None = None
     """The host array that the block's resulting rows will go to. A function may write there."""
 
@@ -65,6 +65,8 @@ class Layout(NamedTuple):
     """The item size if every block holds integers or booleans, otherwise 0."""
     single_pass: bool = False
     """Whether the data can be read only once, like a generator."""
+    array_name: str | None = None
+    """The vector column or the named array that the values come from."""
     read_seconds: float = 0.0
     """Nominal time to fetch one row, beyond touching memory."""
 
@@ -95,7 +97,7 @@ class Work(NamedTuple):
     dense_tiles: bool = True
     """Whether it makes dense tiles of a block, which sparse products don't."""
     operand_bytes: float = 0
-    """Size of a matrix that is read anew for each block, so that small blocks waste time."""
+    """Size of a matrix that is read again for each block, which makes small blocks slow."""
 
 
 @dataclass(frozen=True)
@@ -191,12 +193,28 @@ class Reader(ABC):
         thread while the workers compute, so a format that must be read in order reads there.
         """
 
+    def values_only(self) -> Reader:
+        """The same rows without their carried columns, which then need not be read."""
+        return self
+
     def transposed(self) -> Reader | None:
+        """See `Source.transposed`."""
         return None
 
     def sampled(self, step: int) -> Reader | None:
+        """See `Source.sampled`."""
         return None
 
     def sampled_in_runs(self, step: int) -> Reader | None:
         """A sample whose blocks keep their `start`."""
         return None
+
+
+class ReaderWrapper(Reader):
+    """A reader that starts with all of another's attributes, and gives its own blocks."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.layout, self.weights = reader, reader.layout, reader.weights
+        self.loaded_row_bytes, self.buffer_bytes = reader.loaded_row_bytes, reader.buffer_bytes
+        self.natural_rows, self.estimated_rows = reader.natural_rows, reader.estimated_rows
+        self.paths, self.array, self.carried_schema = reader.storage

@@ -14,7 +14,8 @@ from typing import TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from xpca._backend import CPU
+from xpca._backend import CPU, Backend
+from xpca._backend.cpu.memory import aligned
 from xpca._backend.cpu.threads import run_in_order
 from xpca._backend.link import Arrival
 from xpca._sources.base import NO_ROWS, Block, Loader, NoRowsError, Reader, Resources, Source, Work
@@ -26,22 +27,36 @@ from xpca._types import BYTES, Array, Float
 __all__ = ["NO_ROWS", "LocalSource"]
 
 T = TypeVar("T")
+Finished = Generator[tuple[Block, T], None, None]
+"""Each block of a pass with its result, in order."""
 
 
 class LocalSource(Source):
-    def __init__(self, reader: Reader, resources: Resources, origin: Origin | None = None) -> None:
-        self.reader = self._blocks = reader
-        self.layout = layout = reader.layout
-        self.resources, self.storage = resources, reader.storage
-        self._feed = None
+    def __init__(
+        self,
+        reader: Reader,
+        resources: Resources,
+        origin: Origin | None = None,
+        home: Backend | None = None,
+    ) -> None:
+        """`home` is the input's own library, where `reader` gives NumPy views of its memory."""
+        self.reader, self.resources, self.storage = reader, resources, reader.storage
+        self._values = reader.values_only()
+        self._blocks, self._feed = self._on_backend(self._values, origin)
         self._is_transpose = False
-        if layout.home is resources.backend:
-            return
-        if layout.home is not CPU:
-            self._blocks = OnHost(reader)
-        if resources.backend is not CPU:
-            self._feed = Feed(self._blocks, resources, origin)
-            self.layout = layout._replace(read_seconds=self._feed.read_seconds)
+        self.layout = self._values.layout
+        if self._feed is not None:
+            self.layout = self.layout._replace(read_seconds=self._feed.read_seconds)
+        if home is not None:
+            self.layout = self.layout._replace(home=home)
+
+    def _on_backend(self, reader: Reader, origin: Origin | None) -> tuple[Reader, Feed | None]:
+        """The reader to run over, and what copies its blocks to a device if they need that."""
+        home, backend = reader.layout.home, self.resources.backend
+        if home is backend:
+            return reader, None
+        reader = reader if home is CPU else OnHost(reader)
+        return reader, None if backend is CPU else Feed(reader, self.resources, origin)
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
         with self.resources.backend.active(), closing(self._run(f, work, True)) as finished:
@@ -54,22 +69,28 @@ class LocalSource(Source):
         work: Work,
         fitting: bool = False,
     ) -> None:
-        """When `fitting`, as in `reduce`, blocks may stay on the device and lose their labels."""
-        with self.resources.backend.active(), closing(self._run(f, work, fitting)) as finished:
+        """When `fitting`, as in `reduce`, blocks carry no labels and may stay on the device."""
+        self._drain(self._run(f, work, fitting, labelled=not fitting), sink)
+
+    def _drain(self, finished: Finished[T], sink: Callable[[Block, T], None]) -> None:
+        with self.resources.backend.active(), closing(finished):
             for block, result in finished:
                 sink(block, result)
 
     def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
-        home, n_rows = self.layout.home, self.layout.n_rows
+        home = self.layout.home
         work = work._replace(row_bytes=work.row_bytes + width * BYTES[dtype])
-        if home is not CPU:
-            dtype = dtype if home.for_dtype(dtype) is home else "float32"
+        dtype = dtype if home.for_dtype(dtype) is home else "float32"
+        if self._values.layout.home is not CPU:
             return self._collect_at_home(f, dtype, work)
+        n_rows = self.layout.n_rows
         if n_rows is not None and n_rows * width * BYTES[dtype] > CPU.tile_bytes:
-            return self.collect_into(np.empty((n_rows, width), dtype), f, work)
+            # JAX takes over an array without a copy only if it is aligned.
+            empty = np.empty if home is CPU else aligned
+            return home.asarray(self.collect_into(empty((n_rows, width), dtype), f, work))
         parts: list[Array] = []
-        self.map(f, lambda _, rows: parts.append(CPU.asarray(rows, dtype)), work)
-        return CPU.stacked(parts)
+        self._drain(self._run(f, work), lambda _, rows: parts.append(CPU.asarray(rows, dtype)))
+        return home.asarray(CPU.stacked(parts))
 
     def collect_into(self, out: Array, f: Callable[[Block], Array], work: Work) -> Array:
         """Write the rows of `f` of every block to the host array `out`."""
@@ -80,7 +101,7 @@ class LocalSource(Source):
         def compute(block: Block) -> Array | None:
             if block.place:
                 return CPU.asarray(f(block))
-            # Written by the workers where the position is known, which spreads the page faults.
+            # The workers write the result themselves, so they share its page faults.
             span = slice(block.start, block.start + block.values.shape[0])
             target = out[span] if direct else None
             rows = f(block._replace(out=target))
@@ -94,16 +115,16 @@ class LocalSource(Source):
                 out[filled : filled + len(rows)] = rows
             filled += block.values.shape[0]
 
-        self.map(compute, store, work)
+        self._drain(self._run(compute, work), store)
         return out
 
     @property
     def weights(self) -> Array | None:
-        return self.reader.weights
+        return self._values.weights
 
     @property
     def buffer_bytes(self) -> float:
-        return (self._feed or self.reader).buffer_bytes
+        return (self._feed or self._values).buffer_bytes
 
     def transposed(self) -> LocalSource | None:
         source = self._viewed(methodcaller("transposed"), self.resources)
@@ -112,14 +133,14 @@ class LocalSource(Source):
         return source
 
     def sampled(self, step: int) -> LocalSource | None:
-        # Only runs keep their `start`, by which a transpose's blocks find their columns.
+        # A block of a transpose needs its `start`, which says which columns it holds.
         view = methodcaller("sampled_in_runs" if self._is_transpose else "sampled", step)
         return self._viewed(view, replace(self.resources, progress=False))
 
     def _viewed(
         self, view: Callable[[Reader], Reader | None], resources: Resources
     ) -> LocalSource | None:
-        reader = view(self.reader)
+        reader = view(self._values)
         origin = None if self._feed is None else Origin(self._feed, view)
         return None if reader is None else LocalSource(reader, resources, origin)
 
@@ -136,7 +157,7 @@ class LocalSource(Source):
                 arrivals.popleft()()
 
         with closing(open_link(self.resources)) as link:
-            self.map(f, store, work)
+            self._drain(self._run(f, work), store)
             arrivals.pop()()
         return out
 
@@ -159,23 +180,30 @@ class LocalSource(Source):
                     out[filled : filled + count, :] = rows
             filled += count
 
-        self.map(f, store, work)
+        self._drain(self._run(f, work), store)
         if out is not None:
             return out
         with home.active():
             return home.stacked(parts)
 
     def _run(
-        self, f: Callable[[Block], T], work: Work, fitting: bool
-    ) -> Generator[tuple[Block, T], None, None]:
-        if self._feed is None:
-            finished = self._in_place(f, work, fitting)
+        self, f: Callable[[Block], T], work: Work, fitting: bool = False, labelled: bool = False
+    ) -> Finished[T]:
+        reader, feed = self._blocks, self._feed
+        if labelled and self._values is not self.reader:
+            # It shares the device's budget with the cached blocks, but they lack the labels.
+            origin = None if feed is None else Origin(feed, lambda _: None)
+            reader, feed = self._on_backend(self.reader, origin)
+        if feed is None:
+            finished = self._in_place(reader, f, work, fitting)
         else:
-            finished = _applied(f, self._feed.blocks(work, fitting))
+            finished = _applied(f, feed.blocks(work, fitting))
         n_rows = self.layout.n_rows or self.reader.estimated_rows
-        bar = progress_bar(self.resources.progress, work.label, n_rows)
         empty = True
-        with bar as advance, closing(finished):
+        with (
+            progress_bar(self.resources.progress, work.label, n_rows) as advance,
+            closing(finished),
+        ):
             for block, result in finished:
                 empty = False
                 yield block, result
@@ -184,14 +212,13 @@ class LocalSource(Source):
             raise NoRowsError
 
     def _in_place(
-        self, f: Callable[[Block], T], work: Work, fitting: bool
-    ) -> Generator[tuple[Block, T], None, None]:
-        plan = schedule(self._blocks, self.resources, work, copied=False)
-        tasks = (partial(_apply, f, load) for load in self._blocks.loaders(plan.rows))
-        # With one core a worker still pays for a reader that waits on a disk.
+        self, reader: Reader, f: Callable[[Block], T], work: Work, fitting: bool
+    ) -> Finished[T]:
+        plan = schedule(reader, self.resources, work, copied=False)
+        tasks = (partial(_apply, f, load) for load in reader.loaders(plan.rows))
+        # Even on one core, a worker thread lets computing overlap with waiting for a disk.
         waits = self.layout.read_seconds and self.resources.backend.is_host
-        threaded = plan.workers > 1 or (waits and self.resources.threaded)
-        if threaded:
+        if plan.workers > 1 or (waits and self.resources.threaded):
             yield from run_in_order(tasks, plan.workers)
             return
         seconds = (self.layout.n_rows or math.inf) * work.row_seconds if fitting else math.inf
@@ -204,8 +231,6 @@ def _apply(f: Callable[[Block], T], load: Loader) -> tuple[Block, T]:
     return block, f(block)
 
 
-def _applied(
-    f: Callable[[Block], T], blocks: Generator[Block, None, None]
-) -> Generator[tuple[Block, T], None, None]:
+def _applied(f: Callable[[Block], T], blocks: Generator[Block, None, None]) -> Finished[T]:
     with closing(blocks):
         yield from ((block, f(block)) for block in blocks)

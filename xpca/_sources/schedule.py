@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 from xpca._sources.base import Reader, Resources, Work
 
-# Under this, starting threads and lowering BLAS's costs more than it gains.
+# A shorter pass gains less from threads than it costs to start them.
 _THREADS_FROM_SECONDS = 1e-3
-# Several blocks a worker even out unequal cores...
+# Each worker gets several blocks, so that faster cores can take more of them.
 _BLOCKS_PER_WORKER = 4
-# ...if each is this many times the cost of starting it and merging its result.
+# A block should take this many times as long as starting it and merging its result.
 _OVER_FIXED_COST = 40
 _CALLS_PER_BLOCK = 50
 # A result is mapped, zeroed, widened and merged.
 _SWEEPS_PER_RESULT = 12
-# An interrupt waits for the blocks under way, and progress is shown by them.
+# Blocks are short, since an interrupt waits for them and the progress bar moves with them.
 _LONGEST_SECONDS = 0.5
-# Loaded rows and outputs stay in the last-level cache, in memory that the allocator reuses.
+# Blocks of this size stay in the last-level cache, and the allocator reuses their memory.
 _TILES_PER_BLOCK = 4
 _FEWEST_ROWS = 8
-# A worker holds a narrow sum, its float64 total and a finished result. A merge holds three.
+# A worker holds a float32 sum, its float64 total and a finished result. A merge holds three.
 _RESULTS_PER_WORKER = 2.5
 _RESULTS_PER_MERGE = 2
 # The shifted tile and its temporaries, in float64.

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from xpca._backend import to_numpy
 from xpca._errors import InputError, Option
-from xpca._sources.base import Block, Loader, Reader
-from xpca._sources.memory.arrays import RunSample, SlicedReader
+from xpca._sources.base import Block, Loader, Reader, ReaderWrapper
+from xpca._sources.sliced import Sample, SlicedReader
+from xpca._types import Array
 
 
-def checked_weights(weights: Any) -> np.ndarray:
+def checked_weights(weights: Array) -> np.ndarray:
     """`weights` as a float64 vector on the host, all finite and none negative."""
     is_array = hasattr(weights, "__dlpack__") and hasattr(weights, "device")
     masked = np.ma.is_masked(weights)
@@ -37,18 +37,12 @@ def checked_weights(weights: Any) -> np.ndarray:
     return weights
 
 
-class WeightedReader(Reader):
+class WeightedReader(ReaderWrapper):
     weights: np.ndarray
 
     def __init__(self, reader: Reader, weights: np.ndarray) -> None:
-        self.reader = reader
+        super().__init__(reader.values_only())
         self.weights = weights
-        self.layout = reader.layout
-        self.loaded_row_bytes = reader.loaded_row_bytes
-        self.paths, self.array, self.carried_schema = reader.storage
-        self.buffer_bytes = reader.buffer_bytes
-        self.natural_rows = reader.natural_rows
-        self.estimated_rows = reader.estimated_rows
         if self.layout.n_rows not in (None, len(weights)):
             raise self._mismatch(self.layout.n_rows)
 
@@ -57,7 +51,7 @@ class WeightedReader(Reader):
             for load in self.reader.loaders(rows):
                 yield partial(self._weigh, load, None)
             return
-        # A block of a file doesn't know its place in the whole, so these are loaded in order.
+        # A block of a file doesn't know its first row's index, so these are loaded in order.
         start = 0
         for load in self.reader.loaders(rows):
             block = load()
@@ -85,6 +79,9 @@ class WeightedReader(Reader):
         return self.reader.transposed()
 
     def sampled(self, step: int) -> Reader | None:
-        if not isinstance(reader := self.reader, SlicedReader):
+        if not isinstance(self.reader, SlicedReader):
             return None
-        return RunSample(self, lambda *span: self._weigh(partial(reader.block, *span), None), step)
+        sample = self.reader.sampled(step)
+        sample = sample if isinstance(sample, Sample) else self.reader.sampled_in_runs(step)
+        sample.whole_weights = self.weights
+        return sample

@@ -13,6 +13,7 @@ from xpca._backend.budget import Budget, BudgetError
 from xpca._sources import Resources, Work
 from xpca._sources.local import LocalSource
 from xpca._sources.memory.arrays import ArrayReader
+from xpca._sources.sliced import run_starts
 from xpca._sources.weights import WeightedReader
 
 strict = pytest.importorskip("array_api_strict")
@@ -182,7 +183,12 @@ def test_a_source_its_sample_and_its_transpose_share_one_budget(device):
     data = PIXELS.reshape(1000, 1000)
     source = source_on(device, data, memory=2_000_000)
     sample, turned = source.sampled(8), source.transposed()
-    for view, rows in [(sample, data[::8]), (source, data), (turned, data.T), (turned, data.T)]:
+    for view, rows in [
+        (sample, data[run_starts(1000, 8)]),
+        (source, data),
+        (turned, data.T),
+        (turned, data.T),
+    ]:
         np.testing.assert_array_equal(column_sums(view), rows.sum(axis=0))
     assert device.peak <= 2_000_000
     assert device.sent_bytes <= 1.125 * data.nbytes

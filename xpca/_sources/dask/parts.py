@@ -20,9 +20,9 @@ from dask.utils import parse_bytes
 from xpca._backend import is_sparse
 from xpca._errors import InputError, Option
 from xpca._sources.base import Layout, Reader
+from xpca._sources.checks import integer_bytes, require_matrix, result_type
 from xpca._sources.dask.graph import Graph, call
 from xpca._sources.dask.worker import Part, chunk_part
-from xpca._sources.memory.arrays import integer_bytes, require_matrix, result_type
 from xpca._sources.memory.frames import frame_reader
 from xpca._sources.weights import checked_weights
 from xpca._types import Array, Float

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Hashable
 
 import array_api_compat as compat
 import numpy as np
@@ -12,129 +10,85 @@ import numpy as np
 from xpca._backend import backend_of
 from xpca._backend.cpu.shifting import is_column_ordered
 from xpca._errors import InputError, Option
-from xpca._sources.base import Block, Layout, Loader, NoRowsError, Reader
+from xpca._sources.base import Layout, Reader
+from xpca._sources.checks import integer_bytes, matrix_shape, require_matrix, result_type
+from xpca._sources.memory.tensors import BFLOAT16, widened
+from xpca._sources.sliced import Sample, SlicedReader
 from xpca._types import Array, Float
 
-_SAMPLE_RUNS = 8
-
-
-def result_type(dtype: Any) -> Float:
-    """The type of the results for values of a NumPy `dtype`, which must be real numbers."""
-    dtype = np.dtype(dtype)
-    if dtype.kind == "c":
-        raise ValueError("Complex data not supported. Pass the real part or the magnitudes.")
-    if dtype.kind in "USTMm" or not (dtype.kind in "fO" or np.can_cast(dtype, np.float64)):
-        kind = "text (strings)" if dtype.kind in "UST" else f"values of type {dtype}"
-        raise ValueError(f"The data holds {kind}, and PCA needs numbers. Convert or drop them.")
-    return "float32" if dtype.kind in "fV" and dtype.itemsize <= 4 else "float64"
-
-
-def integer_bytes(dtype: Any) -> int:
-    """The item size of a NumPy `dtype` of integers or booleans, otherwise 0."""
-    dtype = np.dtype(dtype)
-    return dtype.itemsize if dtype.kind in "biu" else 0
-
-
-def result_type_of(values: Array) -> Float:
-    """The type of the results for a block's `values`, on their own device."""
-    backend = backend_of(values)
-    return (
-        _describe_type(values, backend.xp)[0] if backend.float64_backend is backend else "float32"
-    )
-
-
-def require_matrix(shape: tuple[int, ...]) -> None:
-    if len(shape) != 2:
-        raise ValueError(
-            f"Expected a 2D array of rows and columns, got a {len(shape)}D array of shape "
-            f"{tuple(shape)}. Reshape your data: X.reshape(1, -1) for one sample, or "
-            "X.reshape(len(X), -1) for one row per sample."
-        )
-    if shape[0] == 0:
-        raise NoRowsError
-    if shape[1] == 0:
-        raise ValueError(
-            f"The data has no columns: 0 feature(s) (shape={tuple(shape)}) while a minimum of 1 "
-            "is required."
-        )
-
-
-class SlicedReader(Reader):
-    """An input of known length that gives any run of rows."""
-
-    def rows(self, start: int, stop: int) -> Array:
-        raise NotImplementedError
-
-    def loaders(self, rows: int) -> Iterator[Loader]:
-        n_rows = self.layout.n_rows or 0
-        for start in range(0, n_rows, rows):
-            yield partial(self.block, start, min(start + rows, n_rows))
-
-    def block(self, start: int, stop: int) -> Block:
-        return Block(self.rows(start, stop), start)
-
-    def sampled_in_runs(self, step: int) -> Reader:
-        return RunSample(self, self.block, step)
-
-
-class RunSample(Reader):
-    """One row in `step` of `reader`, in a few runs that `load(start, stop)` gives."""
-
-    def __init__(self, reader: Reader, load: Callable[[int, int], Block], step: int) -> None:
-        n_rows = reader.layout.n_rows or 0
-        period = max(1, n_rows // _SAMPLE_RUNS)
-        self._load, self._run = load, max(1, period // step)
-        self._starts = range(0, n_rows, period)[:_SAMPLE_RUNS]
-        self.layout = reader.layout._replace(n_rows=self._run * len(self._starts))
-        self.loaded_row_bytes = reader.loaded_row_bytes
-
-    def loaders(self, rows: int) -> Iterator[Loader]:
-        for first in self._starts:
-            stop = first + self._run
-            for start in range(first, stop, rows):
-                yield partial(self._load, start, min(start + rows, stop))
+__all__ = [
+    "ArrayReader",
+    "SlicedReader",
+    "integer_bytes",
+    "matrix_shape",
+    "require_matrix",
+    "result_type",
+]
 
 
 class ArrayReader(SlicedReader):
-    def __init__(self, data: Any, names: tuple[Any, ...] | None = None) -> None:
+    def __init__(self, data: Array, names: tuple[Hashable, ...] | None = None) -> None:
         self.array = array = _as_array(data)
-        require_matrix(array.shape)
-        home = backend_of(array)
-        dtype, itemsize = result_type_of(array), _describe_type(array, home.xp)[1]
-        n_rows, n_columns = array.shape
-        is_numpy_type = isinstance(array.dtype, np.dtype)
-        whole = (
-            integer_bytes(array.dtype)
-            if is_numpy_type
-            else home.xp.isdtype(array.dtype, ("bool", "integral"))
-        )
+        n_rows, n_columns = require_matrix(array.shape)
+        _, itemsize, integers = _describe_type(array)
+        dtype, home = result_type_of(array), backend_of(array)
         self.layout = Layout(
-            n_rows,
-            n_columns,
-            dtype,
-            itemsize * n_columns,
-            home,
-            names,
-            integer_bytes=itemsize if whole else 0,
+            n_rows, n_columns, dtype, itemsize * n_columns, home, names, integer_bytes=integers
         )
         self._converts = isinstance(array, np.ndarray) and array.dtype.kind in "OV"
         if self._converts or compat.is_jax_array(array):
             self.loaded_row_bytes = 8 * n_columns
 
     def rows(self, start: int, stop: int) -> Array:
-        rows = self.array[start:stop, :]
-        return _numbers(rows, self.layout.dtype) if self._converts else rows
+        return self._numbers(self.array[start:stop, :])
+
+    def take(self, indices: np.ndarray) -> Array:
+        if isinstance(self.array, np.ndarray):
+            return self._numbers(self.array[indices])
+        home = self.layout.home
+        return home.xp.take(self.array, home.asarray(indices.astype(np.intp)), axis=0)
+
+    def _numbers(self, rows: Array) -> Array:
+        if not self._converts:
+            return rows
+        if rows.dtype == BFLOAT16:
+            return widened(rows)
+        try:
+            return rows.astype(self.layout.dtype)
+        except ValueError as error:
+            raise ValueError(f"The data holds text, and PCA needs numbers: {error}.") from None
 
     def transposed(self) -> Reader:
         return ArrayReader(self.array.mT)
 
     def sampled(self, step: int) -> Reader | None:
-        # Spaced rows of a column-ordered array touch all of its memory.
-        by_columns = is_column_ordered(self.array)
-        return self.sampled_in_runs(step) if by_columns else ArrayReader(self.array[::step, :])
+        # Scattered rows of a column-ordered array would touch all of its memory.
+        return Sample(self, step, None if is_column_ordered(self.array) else 1)
 
 
-def _as_array(data: Any) -> Array:
+def result_type_of(values: Array) -> Float:
+    """The type of the results for a block's `values`, on their own device."""
+    backend, dtype = backend_of(values), _describe_type(values)[0]
+    return dtype if backend.float64_backend is backend else "float32"
+
+
+def _describe_type(array: Array) -> tuple[Float, int, int]:
+    """The result type, the item size, and that size again if the items are integers."""
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype):
+        kind = "float32" if dtype == BFLOAT16 else result_type(dtype)
+        return kind, dtype.itemsize, integer_bytes(dtype)
+    xp = compat.array_namespace(array)
+    if xp.isdtype(dtype, "real floating"):
+        size = xp.finfo(dtype).bits // 8
+        return ("float32" if size <= 4 else "float64"), size, 0
+    if xp.isdtype(dtype, "integral"):
+        size = xp.iinfo(dtype).bits // 8
+        return "float64", size, size
+    return result_type(bool if dtype == xp.bool else complex), 1, 1
+
+
+def _as_array(data: Array) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         where = tuple(map(int, np.unravel_index(np.argmax(data.mask), data.shape)))
         raise InputError(
@@ -145,27 +99,5 @@ def _as_array(data: Any) -> Array:
         )
     if isinstance(data, np.ndarray | np.generic) or not compat.is_array_api_obj(data):
         return np.asarray(data)
-    if not compat.is_torch_array(data):
-        return data
-    if str(data.layout) != "torch.strided":
-        raise ValueError("Sparse tensors are not supported. Pass a SciPy or CuPy sparse matrix.")
     # A fit is not differentiable, and a graph of every block would hold all their copies.
-    return data.detach()
-
-
-def _describe_type(array: Array, xp: Any) -> tuple[Float, int]:
-    if isinstance(array.dtype, np.dtype):
-        return result_type(array.dtype), array.dtype.itemsize
-    if xp.isdtype(array.dtype, "real floating"):
-        size = xp.finfo(array.dtype).bits // 8
-        return ("float32" if size <= 4 else "float64"), size
-    if xp.isdtype(array.dtype, "integral"):
-        return "float64", xp.iinfo(array.dtype).bits // 8
-    return result_type(bool if array.dtype == xp.bool else complex), 1
-
-
-def _numbers(rows: np.ndarray, dtype: Float) -> np.ndarray:
-    try:
-        return rows.astype(dtype)
-    except ValueError as error:
-        raise ValueError(f"The data holds text, and PCA needs numbers: {error}.") from None
+    return data.detach() if compat.is_torch_array(data) else data

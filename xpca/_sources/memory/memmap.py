@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import mmap
-from typing import Any
 
 import numpy as np
 
@@ -12,26 +11,27 @@ from xpca._backend.budget import Budget
 from xpca._backend.cpu.shifting import is_column_ordered
 from xpca._sources.base import Reader
 from xpca._sources.memory.arrays import ArrayReader
+from xpca._types import Array
 
 _PIECE_BYTES = 2 << 20
 # The kernel maps the neighbours of a page too, up to a huge page on each side.
 _RESIDENT_BYTES = 3 * _PIECE_BYTES
 
 
-def memory_map(array: Any) -> np.memmap | None:
+def memory_map(array: Array) -> np.memmap | None:
     """The `memmap` that `array` is a view of."""
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
     return array if isinstance(array, np.memmap) else None
 
 
-def release_pages(array: Any) -> None:
-    """Pages of a shared map stay in the file's cache, written or not, but stop counting as ours."""
+def release_pages(array: Array) -> None:
+    """Take a shared map's pages out of this process's memory. No written value is lost."""
     if (pages := _shared_pages(array)) is not None:
         pages.madvise(mmap.MADV_DONTNEED)
 
 
-def _shared_pages(array: Any) -> mmap.mmap | None:
+def _shared_pages(array: Array) -> mmap.mmap | None:
     mapped = memory_map(array)
     pages = None if mapped is None or mapped.mode == "c" else mapped.base
     return pages if isinstance(pages, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") else None
@@ -63,14 +63,11 @@ class MemmapReader(ArrayReader):
         return copy
 
     def transposed(self) -> Reader:
-        return self._alike(super().transposed())
-
-    def sampled(self, step: int) -> Reader | None:
-        reader = super().sampled(step)
-        return self._alike(reader) if isinstance(reader, ArrayReader) else reader
-
-    def _alike(self, view: Any) -> Reader:
-        reader = MemmapReader(view.array)
+        reader = MemmapReader(self.array.mT)
         if self._copies:
             reader.adapt(self._budget)
         return reader
+
+    def sampled(self, step: int) -> Reader | None:
+        # Scattered rows would bring their neighbours' pages into memory.
+        return self.sampled_in_runs(step) if self._copies else super().sampled(step)

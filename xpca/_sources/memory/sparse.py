@@ -10,7 +10,8 @@ import numpy as np
 from xpca._backend import CPU, backend_of, to_numpy
 from xpca._backend.sparse import on_host, row_view, transpose, with_data
 from xpca._sources.base import Layout, Loader, Reader
-from xpca._sources.memory.arrays import SlicedReader, integer_bytes, require_matrix, result_type
+from xpca._sources.checks import integer_bytes, require_matrix, result_type
+from xpca._sources.sliced import Sample, SlicedReader
 from xpca._types import BYTES, Array
 
 # A block is cut short where its rows hold this many times the usual entries.
@@ -26,24 +27,37 @@ def canonical(matrix: Array) -> Array:
     return _summed(view) if _needs_summing(view) else view
 
 
+def require_rising(pointers: np.ndarray, n_entries: int) -> None:
+    """Refuse a run of CSR row pointers that falls, or that leaves the `n_entries` stored."""
+    if pointers[0] < 0 or pointers[-1] > n_entries or np.any(pointers[1:] < pointers[:-1]):
+        raise _damaged(f"its row pointers don't rise through its {n_entries:,} entries")
+
+
+def require_within(indices: Array, n_columns: int) -> None:
+    # Read as unsigned, a negative index is too large as well.
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))
+    if len(indices) and int(unsigned.max()) >= min(n_columns, np.iinfo(indices.dtype).max + 1):
+        raise _damaged(f"it has an index outside 0 to {n_columns - 1}")
+
+
+def rows_within(pointers: np.ndarray, n_entries: int) -> int:
+    """How many of the rows that `pointers` delimit hold at most `n_entries`. At least one."""
+    last = min(int(pointers[-1]), int(pointers[0]) + n_entries)
+    return max(1, int(np.searchsorted(pointers, pointers.dtype.type(last), "right")) - 1)
+
+
+def _damaged(fault: str) -> ValueError:
+    return ValueError(f"The sparse matrix is damaged: {fault}. Build or write it again.")
+
+
 def _checked_view(matrix: Array) -> Array:
     """A view that is safe for kernels that trust its indices, and has no stale cached flags."""
     n_rows, n_columns = matrix.shape
-    pointers = to_numpy(matrix.indptr)
-    stored = min(len(matrix.data), len(matrix.indices))
-    steps = np.diff(pointers, prepend=0, append=stored)
-    if len(pointers) != n_rows + 1 or steps.min() < 0:
-        raise ValueError(
-            "The sparse matrix is damaged: its index pointers don't rise through its "
-            f"{stored} entries. Build or write it again."
-        )
+    if len(matrix.indptr) != n_rows + 1:
+        raise _damaged(f"its row pointers don't fit the shape {matrix.shape}")
+    require_rising(to_numpy(matrix.indptr), min(len(matrix.data), len(matrix.indices)))
     view = row_view(matrix, 0, n_rows)
-    # Read as unsigned, a negative index is too large as well.
-    if view.nnz and int(view.indices.view(f"u{view.indices.itemsize}").max()) >= n_columns:
-        raise ValueError(
-            f"The sparse matrix is damaged: it has an index outside 0 to {n_columns - 1}. "
-            "Build or write it again."
-        )
+    require_within(view.indices, n_columns)
     return view
 
 
@@ -73,13 +87,13 @@ class SparseReader(SlicedReader):
     """Any format but CSR is converted once, when it is first read."""
 
     def __init__(self, matrix: Array) -> None:
-        require_matrix(matrix.shape)
-        self.matrix = matrix
-        n_rows, n_columns = matrix.shape
-        dtype, entries = result_type(matrix.dtype), matrix.nnz
+        n_rows, n_columns = require_matrix(matrix.shape)
+        self.matrix, dtype = matrix, result_type(matrix.dtype)
+        home = CPU if on_host(matrix) else backend_of(matrix)
+        with home.active():  # Some formats count their entries with a kernel.
+            entries = matrix.nnz
         index_bytes = 4 if max(entries, n_rows, n_columns) < 2**31 else 8
         row_bytes = entries / n_rows * (matrix.dtype.itemsize + index_bytes) + index_bytes
-        home = CPU if on_host(matrix) else backend_of(matrix)
         density = entries / (n_rows * n_columns)
         self.layout = Layout(
             n_rows,
@@ -110,20 +124,21 @@ class SparseReader(SlicedReader):
         with self.layout.home.active():
             return self.matrix.format == "csr" and _needs_summing(self._csr)
 
-    def rows(self, start: int, stop: int, step: int = 1) -> Array:
-        rows = row_view(self._csr, start, stop)
-        rows = rows if step == 1 else rows[::step]
+    def rows(self, start: int, stop: int) -> Array:
+        return self._tidy(row_view(self._csr, start, stop))
+
+    def take(self, indices: np.ndarray) -> Array:
+        return self._tidy(self._csr[self.layout.home.asarray(indices)])
+
+    def _tidy(self, rows: Array) -> Array:
         return _summed(rows) if self._sums_blocks else rows
 
     def loaders(self, rows: int) -> Iterator[Loader]:
         pointers = to_numpy(self._csr.indptr)
-        n_rows, entries = len(pointers) - 1, int(pointers[-1])
-        most = int(_MOST_OVER_USUAL * entries * rows / n_rows)
-        start = 0
+        n_rows, start = len(pointers) - 1, 0
+        most = int(_MOST_OVER_USUAL * int(pointers[-1]) * rows / n_rows)
         while start < n_rows:
-            reach = pointers.dtype.type(min(entries, int(pointers[start]) + most))
-            fitting = int(np.searchsorted(pointers, reach, side="right")) - 1
-            stop = max(start + 1, min(start + rows, fitting))
+            stop = start + rows_within(pointers[start : start + rows + 1], most)
             yield partial(self.block, start, stop)
             start = stop
 
@@ -132,19 +147,9 @@ class SparseReader(SlicedReader):
 
     @cached_property
     def _transposed(self) -> SparseReader:
-        matrix = self.matrix
-        return SparseReader(transpose(matrix if matrix.format in ("csr", "csc") else self._csr))
+        compressed = self.matrix if self.matrix.format in ("csr", "csc") else self._csr
+        with self.layout.home.active():
+            return SparseReader(transpose(compressed))
 
     def sampled(self, step: int) -> Reader:
-        return _SampleReader(self, step)
-
-
-class _SampleReader(SlicedReader):
-    def __init__(self, whole: SparseReader, step: int) -> None:
-        self.whole, self.step = whole, step
-        self.layout = whole.layout._replace(n_rows=-(-whole.matrix.shape[0] // step))
-        self.loaded_row_bytes = whole.loaded_row_bytes + whole.layout.row_bytes
-        self.buffer_bytes = whole.buffer_bytes
-
-    def rows(self, start: int, stop: int) -> Array:
-        return self.whole.rows(start * self.step, (stop - 1) * self.step + 1, self.step)
+        return Sample(self, step)

@@ -1,16 +1,17 @@
 """The suite's options, and the `race` fixture that every benchmark uses."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from bench import card, machine
-from bench.race import COUNTING_ERROR, Rules, run
-from bench.records import Race
 from bench.report.tables import race_table
-from bench.workloads import Workload
+from xpca._bench import gpu, machine
+from xpca._bench.race import ACCURATE_ERROR, Rules, run
+from xpca._bench.records import Race
+from xpca._bench.workloads import Workload
 
 RACES = pytest.StashKey[list[Race]]()
 
@@ -27,6 +28,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a CUDA device (select with -m gpu)")
     config.addinivalue_line("markers", "thorough: runs only with --thorough")
+    os.environ.setdefault("XPCA_BENCH_CACHE", str(Path.home() / ".cache" / "xpca-bench"))
     config.stash[RACES] = []
     config.option.benchmark_quiet = True  # Its table has no place for peers: ours is printed.
 
@@ -71,8 +73,8 @@ def race(benchmark, pytestconfig, quick):
         contenders,
         *,
         error=None,
-        limit=COUNTING_ERROR,
-        must_count=True,
+        limit=ACCURATE_ERROR,
+        must_be_accurate=True,
         data=None,
         rounds=None,
         device=machine.HOST,
@@ -82,13 +84,16 @@ def race(benchmark, pytestconfig, quick):
         nonlocal record
         rounds = 1 if quick else rounds or pytestconfig.getoption("rounds")
         compiles |= device is not machine.HOST
-        lanes = run(contenders, Rules(device, rounds, 0 if quick else 0.02, error, limit, compiles))
+        rules = Rules(device, rounds, 0 if quick else 0.02, error, limit, compiles)
+        rows, results = run(contenders, rules)
         if data is not None:
             fields = {"n_rows": data.shape[0], "nbytes": _stored_bytes(data), **fields}
-        record = Race(table, name, [lane.row for lane in lanes], **fields)
-        _register(benchmark, next(lane.times for lane in lanes if lane.row is record.ours))
-        assert record.ours.counts or not must_count, f"xpca is not accurate enough: {record.ours}"
-        return record, {lane.row.name: lane.result for lane in lanes if lane.result is not None}
+        record = Race(table, name, rows, **fields)
+        _register(benchmark, record.ours.times)
+        assert record.ours.accurate or not must_be_accurate, (
+            f"xpca is not accurate enough: {record.ours}"
+        )
+        return record, results
 
     yield run_race
     if record:  # Only now, because a test may add to it.
@@ -123,7 +128,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
 
 def pytest_benchmark_update_json(output_json):
     output_json["ceilings"] = asdict(machine.HOST.ceilings)
-    output_json["machine_info"]["card"] = card.describe()
+    output_json["machine_info"]["card"] = gpu.describe()
     output_json["commit_info"] = {"id": output_json["commit_info"].get("id")}
     for entry in output_json["benchmarks"]:
         entry["params"] = None  # Objects, whose text may hold a path. `param` has the test's id.

@@ -31,7 +31,7 @@ run() {
 }
 run 240 "$out/$card-tests.txt" tests -m gpu
 export SCIPY_ARRAY_API=1 # scikit-learn needs it to take CuPy arrays. xpca doesn't.
-run 300 "$out/$card-bench.txt" bench/test_solvers.py bench/test_gpu.py \
+run 300 "$out/$card-bench.txt" bench/cases/test_solvers.py bench/cases/test_gpu.py \
     -k "(test_size and (numpy or cupy)) or (card and ($workloads))" \
     --benchmark-json="$out/$card.json"
 exit $status

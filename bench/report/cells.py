@@ -13,7 +13,7 @@ def figure(value: float) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if seconds is None:
+    if not seconds:
         return ""
     if seconds < 1e-3:
         return f"{figure(seconds * 1e6)} µs"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import jinja2
 
-from bench import records
 from bench.report import cells, plots
 from bench.report.runs import Machine
 from bench.report.tables import lay_out
+from xpca._bench import records
 
 _HERE = Path(__file__).parent
 _FIRST = (records.FIT, records.REAL, records.GPU_FIT, records.SIZES)

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from bench.race import COUNTING_ERROR
-from bench.records import Race
+from xpca._bench.race import ACCURATE_ERROR
+from xpca._bench.records import Race
 
 _COLUMNS = 3
 # By the start of a contender's name; the first match wins.
@@ -24,7 +24,7 @@ _LIBRARY_STYLES = {
 def error_against_time(races: Sequence[Race]) -> Figure:
     figure, panels = _panels([race.name for race in races], "Seconds", "Error of the variances")
     for race, panel in zip(races, panels, strict=True):
-        panel.axhline(COUNTING_ERROR, color="grey", linestyle=":", label="counts below this")
+        panel.axhline(ACCURATE_ERROR, color="grey", linestyle=":", label="counts below this")
         for row in (row for row in race.rows if row.error is not None):
             library = next(name for name in _LIBRARY_STYLES if row.name.startswith(name))
             colour, marker = _LIBRARY_STYLES[library]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench.records import Race
+from xpca._bench.records import Race
 
 Entry = dict[str, Any]
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 
-from bench import records
-from bench.records import DEFAULT, Race, Row
 from bench.report.cells import Line, duration, figure, megabytes, table, times, verdict
+from xpca._bench import records
+from xpca._bench.records import DEFAULT, Race, Row
 
 _RATIOS = ("Over xpca", "Target")
 
@@ -128,7 +128,7 @@ def _gain(race: Race, row: Row | None) -> str:
 
 
 def _mark(row: Row) -> str:
-    return "" if row.counts else " ✗"
+    return "" if row.accurate else " ✗"
 
 
 def _beside(text: str, remark: str) -> str:

@@ -1,4 +1,4 @@
-"""The matrices: generated ones with a set spectrum, and real embedding tables."""
+"""The matrices: a matrix and the components wanted of it, and generated ones."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import fft, sparse
 
-from bench.reference import Reference, SparseReference
+from xpca._bench.reference import Reference, SparseReference
 
 # The variance along the i-th axis, for i from 1.
 SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -18,6 +18,9 @@ SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "flat": np.ones_like,
     "clustered": lambda i: 1 / np.ceil(i / 8) ** 2,  # Ties in eights.
 }
+
+
+_CELLS_AT_ONCE = 10_000
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Workload:
     @cached_property
     def reference(self) -> Reference:
         if sparse.issparse(self.data):
-            return SparseReference(self.data, int(self.k))
+            return SparseReference(self.data, int(self.k or 0))
         return Reference(self.data)
 
     @property
@@ -75,24 +78,9 @@ DENSE = {
     "large": Recipe(100_000, 4096, 16, target=5),
 }
 
-# Repository, tensor and count of components.
-EMBEDDING_TABLES = {
-    "GPT-2": ("openai-community/gpt2", "wte.weight", 50),
-    "XLM-R": ("FacebookAI/xlm-roberta-base", "roberta.embeddings.word_embeddings.weight", 64),
-}
-
 
 def dense(name: str, quick: bool = False) -> Workload:
     return DENSE[name].build(name, quick)
-
-
-def embedding_table(name: str) -> Workload:
-    from huggingface_hub import hf_hub_download
-    from safetensors import safe_open
-
-    repository, tensor, k = EMBEDDING_TABLES[name]
-    with safe_open(hf_hub_download(repository, "model.safetensors"), "np") as weights:
-        return Workload(name, weights.get_tensor(tensor), k)
 
 
 def generate(n: int, d: int, dtype: str = "float32", spectrum: str = "harmonic") -> np.ndarray:
@@ -101,7 +89,7 @@ def generate(n: int, d: int, dtype: str = "float32", spectrum: str = "harmonic")
     The rotation is a cosine transform between a shuffle and random signs: a d × d matrix
     would not fit in memory for the wide shapes.
     """
-    working = np.float64 if dtype == "float64" else np.float32
+    working: Any = np.float64 if dtype == "float64" else np.float32
     rng = np.random.default_rng(0)
     variances = SPECTRA[spectrum](np.arange(1.0, d + 1))
     spreads = rng.permutation(np.sqrt(variances)).astype(working)
@@ -124,3 +112,27 @@ def generate(n: int, d: int, dtype: str = "float32", spectrum: str = "harmonic")
     with ThreadPoolExecutor() as pool:
         list(pool.map(fill, range(0, n, step)))
     return data
+
+
+def cell_counts(n_cells: int, n_genes: int, molecules: int, n_types: int = 60) -> sparse.csr_array:
+    """log(1 + count) of molecules drawn from the gene profile of each cell's type.
+
+    As in droplet sequencing, a few genes are in most cells and most genes in very few, and
+    both the cells' depths and the types' sizes are uneven.
+    """
+    rng = np.random.default_rng(0)
+    profiles = rng.lognormal(0, 1.5, n_genes) * rng.lognormal(0, 0.7, (n_types, n_genes))
+    profiles /= profiles.sum(axis=1, keepdims=True)
+    shares = rng.dirichlet(np.full(n_types, 4))
+    parts = []
+    for start in range(0, n_cells, _CELLS_AT_ONCE):
+        size = min(_CELLS_AT_ONCE, n_cells - start)
+        depths = np.ceil(molecules * rng.lognormal(0, 0.4, size)).astype(int)
+        types = np.repeat(rng.choice(n_types, size, p=shares), depths)
+        genes = np.empty(len(types), np.int32)
+        for kind, profile in enumerate(profiles):
+            genes[types == kind] = rng.choice(n_genes, np.count_nonzero(types == kind), p=profile)
+        cells = np.repeat(np.arange(size, dtype=np.int32), depths)
+        ones = np.ones(len(genes), np.float32)
+        parts.append(sparse.csr_array((ones, (cells, genes)), shape=(size, n_genes)).log1p())
+    return sparse.vstack(parts, format="csr")

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import xpca
-from bench.race import ours, peer, tuned
+from xpca._bench.race import ours, peer, tuned
 
 COMPONENTS, NOISE, MISSING = 10, 0.5, 0.1
 

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-FOLDER = Path(os.environ.get("XPCA_BENCH_CACHE") or Path.home() / ".cache" / "xpca-bench")
-
 
 def remembered(key: str, compute: Callable[[], Any]) -> Any:
-    path = FOLDER / f"{key}.json"
+    """`compute()`, kept as JSON in the folder that XPCA_BENCH_CACHE names, if it is set."""
+    if not (folder := os.environ.get("XPCA_BENCH_CACHE")):
+        return compute()
+    path = Path(folder, f"{key}.json")
     if not path.exists():
         text = json.dumps(compute())
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=FOLDER, delete=False) as partial:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as partial:
             partial.write(text)
         Path(partial.name).replace(path)
     return json.loads(path.read_text())
@@ -31,5 +32,5 @@ def fingerprint(data: Any) -> str:
     checksum = 0
     for part in parts:
         for piece in np.array_split(part, 64):
-            checksum = zlib.crc32(np.ascontiguousarray(piece), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(piece).data, checksum)
     return f"{data.shape[0]}x{data.shape[1]}-{data.dtype}-{checksum:08x}"

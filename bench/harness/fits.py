@@ -7,11 +7,12 @@ from typing import Any
 from scipy import sparse
 
 import xpca
-from bench.machine import HOST, Host
-from bench.peers import fit_peers
-from bench.race import NEEDS_THOROUGH, Contender, ours, variant
-from bench.records import FIT, Race
-from bench.workloads import Workload, generate
+from bench.harness.tuning import tuned_peers
+from xpca._bench.machine import HOST, Host
+from xpca._bench.peers import fit_peers
+from xpca._bench.race import NEEDS_THOROUGH, Contender, ours, variant
+from xpca._bench.records import FIT, Race
+from xpca._bench.workloads import Workload, generate
 
 SOLVERS = ("eigh", "svd", "krylov", "gradient")
 
@@ -41,7 +42,7 @@ def race_peers(
 ) -> Race:
     """xpca with default settings against every peer."""
     contenders = [ours("xpca", partial(xpca_fit, workload.data, workload.k))]
-    contenders += fit_peers(workload, thorough)
+    contenders += fit_peers(workload, thorough) + tuned_peers(workload)
     return race_fits(race, table, workload, contenders, target=workload.target)
 
 
@@ -58,7 +59,7 @@ def race_fits(
     reference = workload.reference
     fields = {"about": workload.about, "data": workload.data, **fields}
     # xpca answers to its contract, which lets variances near the rounding error be off by more.
-    judging = {"error": reference.fit_error, "must_count": False}
+    judging = {"error": reference.fit_error, "must_be_accurate": False}
     record, models = race(table, workload.name, contenders, device=device, **judging, **fields)
     assert models[record.ours.name].report_.converged
     for model in models.values():

@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
-from bench import workloads
-from bench.fits import xpca_fit
-from bench.race import NEEDS_THOROUGH, baseline, ours, peer, tuned
+from bench.harness.fits import xpca_fit
+from xpca._bench import workloads
+from xpca._bench.race import NEEDS_THOROUGH, baseline, ours, peer, tuned
 from xpca._operators.cost import block_width
 
 da = pytest.importorskip("dask.array")

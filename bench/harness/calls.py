@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.peers import sklearn_twin
-from bench.race import ours, peer
-from bench.reference import error_from
+from xpca._bench.peers import sklearn_twin
+from xpca._bench.race import ours, peer
+from xpca._bench.reference import error_from
 
 _JUDGED_VALUES = 1_000_000
 

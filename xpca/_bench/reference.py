@@ -9,7 +9,7 @@ from array_api_compat import array_namespace, is_cupy_array, is_torch_array, to_
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from bench.cache import fingerprint, remembered
+from xpca._bench.cache import fingerprint, remembered
 
 _BLOCK_VALUES = 1 << 23
 _EPS64 = np.finfo(np.float64).eps

@@ -10,13 +10,15 @@ import backends
 import numpy as np
 import pytest
 
-from bench import card
-from bench.fits import race_fits, xpca_fit
-from bench.gpu_peers import gpu_peers
-from bench.machine import HOST
-from bench.race import baseline, ours, variant
-from bench.records import GPU_FIT
-from bench.workloads import DENSE, Workload
+from bench.harness.fits import race_fits, xpca_fit
+from bench.harness.tuning import tuned_randomized
+from xpca._bench import gpu
+from xpca._bench.gpu_peers import gpu_peers, sklearn_gpu_fit
+from xpca._bench.machine import HOST
+from xpca._bench.peers import is_partial_count
+from xpca._bench.race import baseline, ours, variant
+from xpca._bench.records import GPU_FIT
+from xpca._bench.workloads import DENSE, Workload
 
 COPIES = 3  # The matrix, and the copies that peers make of it.
 COPY_BYTES = 1 << 28
@@ -26,7 +28,7 @@ COPY_BYTES = 1 << 28
 def device(request, quick):
     if request.param == "card":
         backends.load("cupy")
-        return card.current()
+        return gpu.current()
     if not quick:
         pytest.skip("the rehearsal on the CPU needs --quick")
     return HOST
@@ -51,6 +53,8 @@ def test_resident(race, quick, device, name):
         *(variant(f"xpca, {p} precision", partial(fit, precision=p)) for p in ("full", "mixed")),
         *gpu_peers(workload),
     ]
+    if is_partial_count(workload):
+        contenders += tuned_randomized(workload, sklearn_gpu_fit)
     race_fits(race, GPU_FIT, workload, contenders, device, target=2)
 
 

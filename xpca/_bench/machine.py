@@ -42,7 +42,7 @@ class Ceilings:
 
 
 class Host:
-    """The CPU, as a place to time calls. `bench.card.Card` is the same for a GPU."""
+    """The CPU, as a place to time calls. `Gpu` is the same for a GPU."""
 
     name = "cpu"
     xp: Any = np
@@ -80,7 +80,11 @@ class Host:
         return lambda: _peak_resident_bytes() - before
 
     def best_seconds(self, call: Callable[[], object]) -> float:
-        return min(timeit.repeat(lambda: (call(), self.finish()), number=1, repeat=6))
+        def finished_call() -> None:
+            call()
+            self.finish()
+
+        return min(timeit.repeat(finished_call, number=1, repeat=6))
 
     @cached_property
     def ceilings(self) -> Ceilings:
@@ -108,7 +112,9 @@ def _peak_resident_bytes() -> int:
 def describe(processor: str) -> dict[str, Any]:
     """The hardware and the libraries, with nothing that identifies the machine or its user."""
     installed = {package.name.replace("_", "-"): package for package in metadata.distributions()}
-    blas = next((pool for pool in threadpool_info() if pool["user_api"] == "blas"), {})
+    blas: dict[str, Any] = next(
+        (pool for pool in threadpool_info() if pool["user_api"] == "blas"), {}
+    )
     return {
         "processor": processor,
         "cores": psutil.cpu_count(),

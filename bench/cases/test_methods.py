@@ -14,13 +14,13 @@ from sklearn.decomposition import PCA, IncrementalPCA
 from sklearn.preprocessing import StandardScaler
 
 import xpca
-from bench.calls import row_call
-from bench.fits import xpca_fit
-from bench.peers import sklearn_fit, sklearn_twin
-from bench.race import baseline, ours, peer
-from bench.records import METHODS
-from bench.reference import Reference, error_from
-from bench.workloads import Recipe
+from bench.harness.calls import row_call
+from bench.harness.fits import xpca_fit
+from xpca._bench.peers import sklearn_fit, sklearn_twin
+from xpca._bench.race import baseline, ours, peer
+from xpca._bench.records import METHODS
+from xpca._bench.reference import Reference, error_from
+from xpca._bench.workloads import Recipe
 
 INPUTS = {"small": Recipe(1500, 40, 5), "large": Recipe(170_000, 330, 24)}
 BATCHES = 10

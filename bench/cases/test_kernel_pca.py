@@ -8,9 +8,9 @@ from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 
 import xpca
-from bench import workloads
-from bench.race import NEEDS_THOROUGH, ours, peer
-from bench.workloads import Workload
+from xpca._bench import workloads
+from xpca._bench.race import NEEDS_THOROUGH, ours, peer
+from xpca._bench.workloads import Workload
 
 TABLE = "Kernel PCA"
 COLUMNS, COMPONENTS, GAMMA = 32, 10, 0.1

@@ -9,26 +9,26 @@ from typing import Any
 import sklearn
 from array_api_compat import array_namespace, is_cupy_array
 
-from bench import peers
-from bench.race import Contender, peer
-from bench.records import DEFAULT
-from bench.workloads import Workload
+from xpca._bench import peers
+from xpca._bench.race import Contender, peer
+from xpca._bench.records import DEFAULT
+from xpca._bench.workloads import Workload
 
 
 def gpu_peers(workload: Workload) -> list[Contender]:
     data, k = workload.data, workload.k
-    fit, skip = partial(_sklearn_fit, data, k), peers.covariance_skip(workload)
+    fit, skip = partial(sklearn_gpu_fit, data, k), peers.covariance_skip(workload)
     contenders = [
         peer(DEFAULT, fit),
         peer("scikit-learn covariance_eigh", partial(fit, svd_solver="covariance_eigh"), skip=skip),
         replace(_cuml(data, workload.reference.count(k)), skip=skip),
     ]
     if peers.is_partial_count(workload):
-        contenders += [peers.tuned_randomized(workload, _sklearn_fit), *peers.torch_peers(workload)]
+        contenders.append(peers.torch_peer(workload))
     return contenders
 
 
-def _sklearn_fit(data: Any, k: float | None, **settings: Any) -> Any:
+def sklearn_gpu_fit(data: Any, k: float | None, **settings: Any) -> Any:
     with sklearn.config_context(array_api_dispatch=is_cupy_array(data)):
         return peers.sklearn_fit(data, k, **settings)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bench.machine import Host
+from xpca._bench.machine import Host
 
 
-class Card(Host):
+class Gpu(Host):
     name = "cuda"
     product_side = 8192
     product_types = ("float16", "float32", "float64")  # The first shows the tensor cores' rate.
@@ -50,7 +50,7 @@ class Card(Host):
             torch.cuda.empty_cache()
 
 
-current = cache(Card)
+current = cache(Gpu)
 
 
 def describe() -> dict[str, Any] | None:

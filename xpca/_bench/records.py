@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+ACCURATE_ERROR = 1e-3
+"""The largest error at which a result is accurate enough to compare times with."""
+
 DEFAULT = "scikit-learn default"
 
 Role = Literal["ours", "variant", "peer", "tuned", "baseline"]
@@ -23,12 +26,13 @@ GPU_FIT = "Fit on the GPU"
 class Row:
     name: str
     role: Role
-    seconds: float | None = None
-    """The best of `turns`; None where the contender didn't run, and `note` says why."""
-    turns: int = 0
+    seconds: float = 0.0
+    """The best of `times`."""
+    times: list[float] = field(default_factory=list)
+    """One for each turn. Empty if the contender didn't run, and `note` then says why."""
     peak_bytes: int | None = None
     error: float | None = None
-    counts: bool = False
+    accurate: bool = False
     target: float | None = None
     solver: str | None = None
     passes: int | None = None
@@ -47,7 +51,7 @@ class Race:
     """Seconds, for the whole work or, where `floor_passes` is above 1, for one pass."""
     floor_passes: int = 1
     target: float | None = None
-    """The least that the fastest counting stock peer's time over xpca's should be."""
+    """The least that the fastest accurate stock peer's time over xpca's should be."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Whatever else a table or plot needs."""
 
@@ -63,8 +67,8 @@ class Race:
         return next((row for row in self.rows if row.name == name), None)
 
     def fastest(self, role: Role) -> Row | None:
-        counting = [row for row in self.rows if row.role == role and row.counts]
-        return min(counting, key=lambda row: row.seconds, default=None)
+        accurate = [row for row in self.rows if row.role == role and row.accurate]
+        return min(accurate, key=lambda row: row.seconds, default=None)
 
     def gain(self, row: Row | None) -> float | None:
         """That contender's time over xpca's."""

@@ -6,16 +6,16 @@ from dataclasses import asdict
 import pytest
 from click.testing import CliRunner
 
-from bench.machine import describe
-from bench.records import DEFAULT, FIT, Race, Row
+from xpca._bench.machine import describe
+from xpca._bench.records import DEFAULT, FIT, Race, Row
 
 
 def fit_race(name, default_seconds):
     rows = [
-        Row("xpca", "ours", 1.0, error=1e-7, counts=True),
-        Row(DEFAULT, "peer", default_seconds, error=1e-5, counts=True),
-        Row("torch.pca_lowrank", "peer", 0.1, error=0.2, counts=False),
-        Row("scikit-learn-intelex", "peer", note="missing"),
+        Row("xpca", "ours", 1.0, error=1e-7, accurate=True),
+        Row(DEFAULT, "peer", default_seconds, error=1e-5, accurate=True),
+        Row("torch.pca_lowrank", "peer", 0.1, error=0.2, accurate=False),
+        Row("scikit-learn-intelex", "peer", note="not installed"),
     ]
     return Race(FIT, name, rows, target=3)
 
@@ -46,7 +46,7 @@ def test_only_counting_peers_set_the_ratio(report):
     assert "| one | 2.00× (3×, missed) | 2.00× |" in page
     assert "| two | 8.00× (3×, met) | 8.00× |" in page
     assert "| Geometric mean of 2 | 4.00× (2.5×, met) |" in page
-    assert "scikit-learn-intelex (missing)" in page
+    assert "scikit-learn-intelex (not installed)" in page
 
 
 def test_a_later_run_replaces_only_its_own_races(report):

@@ -7,14 +7,14 @@ import pytest
 from sklearn.datasets import load_digits
 
 import xpca
-from bench import workloads
-from bench.calls import row_call
-from bench.fits import race_fits, xpca_fit
-from bench.peers import sklearn_fit
-from bench.race import baseline, ours, peer
-from bench.records import DEFAULT
-from bench.reference import WeightedReference
-from bench.workloads import Recipe, Workload
+from bench.harness.calls import row_call
+from bench.harness.fits import race_fits, xpca_fit
+from xpca._bench import workloads
+from xpca._bench.peers import sklearn_fit
+from xpca._bench.race import baseline, ours, peer
+from xpca._bench.records import DEFAULT
+from xpca._bench.reference import WeightedReference
+from xpca._bench.workloads import Recipe, Workload
 
 TABLE = "Transform and small fits"
 

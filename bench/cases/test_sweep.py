@@ -9,12 +9,12 @@ import pytest
 from sklearn.decomposition import PCA
 
 import xpca
-from bench.calls import row_call
-from bench.fits import race_fits, solver_contenders, xpca_fit
-from bench.peers import sklearn_fit, warm_up
-from bench.race import baseline, ours, peer
-from bench.records import DEFAULT, SWEEP_CALLS, SWEEP_FIT
-from bench.workloads import Recipe
+from bench.harness.calls import row_call
+from bench.harness.fits import race_fits, solver_contenders, xpca_fit
+from xpca._bench.peers import sklearn_fit, warm_up
+from xpca._bench.race import baseline, ours, peer
+from xpca._bench.records import DEFAULT, SWEEP_CALLS, SWEEP_FIT
+from xpca._bench.workloads import Recipe
 
 MOST_VALUES = 1.3e8
 
@@ -131,7 +131,7 @@ def test_call(race, workload, data, model, call):
         ]
         # `test_fit` holds these variances to the contract.
         error = workload.reference.scores_error
-        keywords = {"contenders": contenders, "error": error, "must_count": False}
+        keywords = {"contenders": contenders, "error": error, "must_be_accurate": False}
     elif call == "inverse_transform":
         keywords = row_call(model, call, model.transform(data))
     else:

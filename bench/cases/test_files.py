@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from sklearn.decomposition import IncrementalPCA
 
-from bench import formats, workloads
-from bench.fits import race_fits, xpca_fit
-from bench.race import baseline, ours, peer
-from bench.test_sparse import cell_counts
-from bench.workloads import Recipe, Workload
+from bench.harness import formats
+from bench.harness.fits import race_fits, xpca_fit
+from xpca._bench import workloads
+from xpca._bench.race import baseline, ours, peer
+from xpca._bench.workloads import Recipe, Workload, cell_counts
 
 BUDGETED = "Files under a budget"
 FORMATS = "File formats"

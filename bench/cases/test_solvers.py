@@ -6,12 +6,12 @@ import backends
 import numpy as np
 import pytest
 
-from bench import card, workloads
-from bench.fits import race_fits, solver_contenders, xpca_fit
-from bench.machine import HOST
-from bench.race import COUNTING_ERROR, baseline, ours, variant
-from bench.records import SIZES
-from bench.workloads import Recipe
+from bench.harness.fits import race_fits, solver_contenders, xpca_fit
+from xpca._bench import gpu, workloads
+from xpca._bench.machine import HOST
+from xpca._bench.race import ACCURATE_ERROR, baseline, ours, variant
+from xpca._bench.records import SIZES
+from xpca._bench.workloads import Recipe
 
 BACKENDS = ["numpy", "torch", "jax", pytest.param("cupy", marks=pytest.mark.gpu)]
 ROWS = [1000, 10_000, 100_000, 1_000_000]
@@ -27,7 +27,7 @@ def test_size(race, quick, backend, n):
     workload = Recipe(n, 128, 8).build("", quick)
     workload.name = f"{backend}: {workload.about}"
     contenders = solver_contenders(library.asarray(workload.data), workload.k)
-    device = card.current() if backend == "cupy" else HOST
+    device = gpu.current() if backend == "cupy" else HOST
     keywords = {"about": "", "facts": {"backend": backend}, "compiles": backend == "jax"}
     race_fits(race, SIZES, workload, contenders, device, rounds=2, **keywords)
 
@@ -79,7 +79,7 @@ def steps_to_count(spectrum, k):
         while True:
             axis -= (found @ axis) @ found
             axis /= np.linalg.norm(axis)
-            if axis @ (spectrum * axis) >= (1 - COUNTING_ERROR) * variance:
+            if axis @ (spectrum * axis) >= (1 - ACCURATE_ERROR) * variance:
                 break
             axis, steps = spectrum * axis, steps + 1
         found = np.vstack([found, axis])

@@ -1,7 +1,7 @@
-"""The other libraries' fits, with stock and with tuned settings."""
+"""The other libraries' fits."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -12,11 +12,10 @@ import sklearn
 from scipy import sparse
 from sklearn.decomposition import PCA
 
-from bench.cache import remembered
-from bench.race import NEEDS_THOROUGH, Contender, peer, tuned
-from bench.records import DEFAULT
-from bench.tuning import Settings, cheapest, subspace_ladders
-from bench.workloads import Workload, generate
+from xpca._bench.cache import remembered
+from xpca._bench.race import NEEDS_THOROUGH, Contender, peer
+from xpca._bench.records import DEFAULT
+from xpca._bench.workloads import Workload, generate
 
 _MOST_COVARIANCE_COLUMNS = 10_000
 _MOST_SVD_WORK = 5e10  # n·d·min(n, d): a few seconds.
@@ -32,7 +31,7 @@ def intelex_fit(data: Any, k: float | None) -> Any:
     return PCA(k, random_state=0).fit(data)
 
 
-def torch_fit(data: Any, k: int, **settings: Any) -> SimpleNamespace:
+def torch_fit(data: Any, k: Any, **settings: Any) -> SimpleNamespace:
     import torch
 
     torch.manual_seed(0)
@@ -51,50 +50,6 @@ def sklearn_twin(model: Any, dtype: Any = None) -> PCA:
     if hasattr(model, "feature_names_in_"):
         twin.feature_names_in_ = model.feature_names_in_
     return twin
-
-
-def fit_peers(workload: Workload, thorough: bool = False) -> list[Contender]:
-    warm_up()
-    data, k = workload.data, workload.k
-    contenders = _sklearn_stock(workload, thorough)
-    if not sparse.issparse(data):  # On sparse input it calls scikit-learn.
-        fit = partial(intelex_fit, data, k)
-        contenders.append(peer("scikit-learn-intelex", fit, needs="sklearnex"))
-    if not is_partial_count(workload):  # The iterative peers take nothing else.
-        return contenders
-    ladder = [{"tol": tol} for tol in (0.3, 0.1, 0.03, 0.01, 1e-3)]
-    arpack = partial(sklearn_fit, svd_solver="arpack")
-    contenders.append(_tuned("scikit-learn arpack", workload, arpack, [ladder]))
-    if sparse.issparse(data):
-        return contenders
-    return [*contenders, tuned_randomized(workload), *torch_peers(workload)]
-
-
-def tuned_randomized(workload: Workload, fit: Callable[..., Any] = sklearn_fit) -> Contender:
-    def settings(width: int, iterations: int) -> Settings:
-        return {"n_oversamples": width - workload.k, "iterated_power": iterations}
-
-    ladders = subspace_ladders(workload.reference.spectrum, workload.k, settings)
-    return _tuned(
-        "scikit-learn randomized", workload, partial(fit, svd_solver="randomized"), ladders
-    )
-
-
-def torch_peers(workload: Workload) -> list[Contender]:
-    name, k = "torch.pca_lowrank", workload.k
-    stock = peer(name, partial(torch_fit, workload.data, k), needs="torch")
-    if not _torch_takes(workload.data):
-        return [stock]
-    ladders = subspace_ladders(workload.reference.spectrum, k, lambda q, n: {"q": q, "niter": n})
-    return [stock, _tuned(name, workload, torch_fit, ladders)]
-
-
-def _torch_takes(data: Any) -> bool:
-    if not find_spec("torch") or data.dtype.kind != "f":
-        return False
-    import torch
-
-    return isinstance(data, np.ndarray) or torch.cuda.is_available()
 
 
 @cache
@@ -117,6 +72,21 @@ def covariance_skip(workload: Workload) -> str:
     return "not run: d × d is too large" * (workload.data.shape[1] > _MOST_COVARIANCE_COLUMNS)
 
 
+def fit_peers(workload: Workload, thorough: bool = False) -> list[Contender]:
+    """Every peer with its default settings, apart from the choice of solver."""
+    warm_up()
+    contenders = _sklearn_stock(workload, thorough)
+    if sparse.issparse(workload.data):  # Intel's extension calls scikit-learn for these.
+        return contenders
+    fit = partial(intelex_fit, workload.data, workload.k)
+    contenders.append(peer("scikit-learn-intelex", fit, needs="sklearnex"))
+    return [*contenders, torch_peer(workload)] if is_partial_count(workload) else contenders
+
+
+def torch_peer(workload: Workload) -> Contender:
+    return peer("torch.pca_lowrank", partial(torch_fit, workload.data, workload.k), needs="torch")
+
+
 def _sklearn_stock(workload: Workload, thorough: bool) -> list[Contender]:
     n, d = workload.data.shape
     fit = partial(sklearn_fit, workload.data, workload.k)
@@ -126,7 +96,7 @@ def _sklearn_stock(workload: Workload, thorough: bool) -> list[Contender]:
         skips["full"] = NEEDS_THOROUGH * slow
         if is_partial_count(workload):
             skips |= {"arpack": "", "randomized": ""}
-    default = _remembered(workload, "default", lambda: fit()._fit_svd_solver)
+    default = remembered_for(workload, "default", lambda: fit()._fit_svd_solver)
     return [peer(DEFAULT, fit, note=default)] + [
         peer(f"scikit-learn {solver}", partial(fit, svd_solver=solver), skip=skip)
         for solver, skip in skips.items()
@@ -134,16 +104,7 @@ def _sklearn_stock(workload: Workload, thorough: bool) -> list[Contender]:
     ]
 
 
-def _tuned(
-    name: str, workload: Workload, fit: Callable[..., Any], ladders: Iterable[list[Settings]]
-) -> Contender:
-    fit = partial(fit, workload.data, workload.k)
-    settings = _remembered(workload, name, lambda: cheapest(ladders, fit, workload.reference))
-    note = ", ".join(f"{key}={value}" for key, value in settings.items())
-    return tuned(f"{name}, tuned", partial(fit, **settings), note=note)
-
-
-def _remembered(workload: Workload, what: str, compute: Callable[[], Any]) -> Any:
+def remembered_for(workload: Workload, what: str, compute: Callable[[], Any]) -> Any:
     if not (isinstance(workload.data, np.ndarray) or sparse.issparse(workload.data)):
         return compute()
     key = f"{workload.reference.key}-{workload.k}-{what}-{sklearn.__version__}"

@@ -5,7 +5,7 @@ from allocations import peak_bytes
 from matplotlib.figure import Figure
 
 import xpca
-from bench import workloads
+from xpca._bench import workloads
 
 
 def test_imputing_keeps_no_filled_copy():

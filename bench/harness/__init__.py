@@ -1,0 +1,1 @@
+"""What the cases share, beyond the harness in `xpca._bench`."""

@@ -1,0 +1,1 @@
+"""The benchmark harness: what `xpca bench` and the suite in bench/ share."""

@@ -58,13 +58,15 @@ def test_components_match_the_reference(backend, dtype):
     tol = reference.DEFAULT_TOL[host.dtype.name]
     assert_allclose(axes, expected.components, atol=2 * tol)
     assert_allclose(axes @ axes.T, np.eye(5), atol=10 * np.finfo(host.dtype).eps)
-    assert max(residual(axis, expected.standardized) for axis in axes[:3]) <= tol
+    assert residual(axes[0], expected.standardized) <= tol
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
-def test_later_axes_meet_tol_on_the_whole_data(count):
+def test_each_axis_meets_tol_on_the_deflated_data():
     X = reference.with_spectrum(80, 12, 30.0 ** -np.arange(12))
-    assert max(residual(axis, X) for axis in ascent.first_n_components(X, count)) <= 1e-8
+    X -= X.mean(axis=0)
+    for axis in ascent.first_n_components(X, 3):
+        assert residual(axis, X) <= 1e-8
+        X = X - np.outer(X @ axis, axis)
 
 
 @pytest.mark.parametrize("gradient", [ascent.gradient, ascent.numerical_gradient])
@@ -113,9 +115,40 @@ def test_a_faulty_gradient_cannot_claim_success():
         ascent.first_component(steep(), gradient=lambda w, X: 0 * w, max_iter=5)
 
 
-def test_a_start_on_a_lesser_axis_still_finds_the_first():
-    assert_allclose(ascent.first_component(CROSS, [0, 1]), [1, 0], atol=2e-8)
-    assert_allclose(ascent.first_component(CROSS * [1, 0], [0, 1]), [1, 0], atol=2e-8)
+@pytest.mark.parametrize("eta", [None, 0.01])
+def test_a_gradient_of_the_wrong_sign_gives_its_own_climb_and_a_warning(eta):
+    X, w = steep(), np.full(5, 5**-0.5)
+    with pytest.warns(ConvergenceWarning, match="variance fell"):
+        found = ascent.first_component(
+            X, w, eta=eta, max_iter=3, gradient=lambda w, X: -ascent.gradient(w, X)
+        )
+    covariance = X.T @ X / len(X)
+    for _ in range(3):
+        w = w - 2 * (eta or 1 / (w @ covariance @ w)) * covariance @ w
+        w /= np.linalg.norm(w)
+    assert abs(found @ w) == pytest.approx(1, abs=1e-12)
+
+
+def test_a_descent_that_ends_on_the_last_axis_warns():
+    with pytest.warns(ConvergenceWarning, match="variance fell"):
+        w = ascent.first_component(CROSS, eta=0.05, gradient=lambda w, X: -ascent.gradient(w, X))
+    assert_allclose(w, [0, 1], atol=1e-8)
+
+
+def test_a_gradient_along_the_sphere_is_not_taken_for_a_descent():
+    def tangent(w, X):
+        return ascent.gradient(w, X) - 2 * ascent.variance(w, X) * w
+
+    assert residual(ascent.first_component(steep(), eta=0.02, gradient=tangent), steep()) < 1.001e-8
+
+
+@pytest.mark.parametrize("X", [CROSS, CROSS * [1, 0]])
+def test_a_start_on_a_lesser_axis_stays_there_and_warns(X):
+    with pytest.warns(ConvergenceWarning, match="lesser axis"):
+        assert ascent.first_component(X, [0, 1]).tolist() == [0, 1]
+
+
+def test_a_start_on_the_first_axis_does_not_hold_back_the_second():
     assert_allclose(ascent.first_n_components(CROSS, 2, initial_w=[1, 0]), np.eye(2), atol=2e-8)
 
 
@@ -128,7 +161,9 @@ def test_ties_small_variances_and_low_rank(variances, start, dtype):
     eps = np.finfo(dtype).eps
     assert_allclose(axes @ axes.T, np.eye(6), atol=10 * eps)
     found = np.var(to_float64(X) @ axes.T, axis=0, ddof=1)[: len(variances)]
-    assert_allclose(found, variances, rtol=1e-3)
+    # Deflating by an axis that is off by an angle of tol leaves tol² of its variance behind.
+    left_behind = reference.DEFAULT_TOL[dtype] ** 2 * variances[0]
+    assert_allclose(found, variances, rtol=1e-3, atol=left_behind)
 
 
 def test_demean_is_exact_at_a_large_offset():

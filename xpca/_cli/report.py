@@ -44,7 +44,7 @@ def _shape(ctx: click.Context, parameter: click.Parameter, text: str | None) -> 
     default=10,
     show_default=True,
     metavar="N",
-    help="How many features to list for each component, and how many odd rows.",
+    help="How many features to list for each component, and how many outliers.",
 )
 @options.force_option
 @options.run_options
@@ -64,7 +64,7 @@ def command(
     """Write one self-contained web page about a saved model.
 
     It has plots, each component's top features and the fit's accuracy. With INPUT files it also
-    shows their scores and their oddest rows.
+    shows their scores and their outliers.
     """
     if not (find_spec("matplotlib") and find_spec("jinja2")):
         raise ImportError("Reports need xpca's plot extra: pip install matplotlib jinja2")

@@ -1,7 +1,10 @@
 """Pictures of a fitted model, drawn with Matplotlib.
 
-Each function takes the model first, draws on `ax` (a new figure's if None), and returns the axes.
-Those that take data accept whatever `transform` does, and read it in blocks.
+Each function takes a fitted `xpca.PCA` first, draws on `ax` or on a new figure, and returns those
+axes. `X` is anything that `transform` takes, and is read in blocks. Components are counted from 0.
+
+>>> pca = xpca.PCA(2).fit(X)  # doctest: +SKIP
+>>> xpca.plot.scores(pca, X, labels).figure.savefig("scores.png")  # doctest: +SKIP
 """
 
 try:

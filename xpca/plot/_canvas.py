@@ -1,4 +1,4 @@
-"""What every plot shares: its axes, its colours, and text that stays text."""
+"""What every plot shares: its axes, its colours, and names that are safe to draw."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,21 +14,21 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which Matplotlib draws a name as it is, dollar signs included."""
 
 _LONGEST_NAME = 32
-# A legend takes its width from the plot beside it.
+# Shorter, because a wide legend narrows the plot beside it.
 _LONGEST_CLASS = 20
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.8, 4.4)) -> Axes:
     if ax is not None:
         return ax
-    # Imported here because pyplot picks a window system, which a given `ax` has no need of.
+    # Imported here because pyplot picks a window system, which isn't needed when `ax` is given.
     import matplotlib.pyplot as plt
 
     return plt.subplots(figsize=size, layout="constrained")[1]
 
 
 def printable(value: object) -> str:
-    """`value` as one line of text, with escapes for characters that have no shape."""
+    """`value` as one line of text, with escapes for unprintable characters."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
@@ -42,7 +42,7 @@ def shortened(value: object, longest: int = _LONGEST_NAME) -> str:
 
 
 def shortened_apart(values: Sequence[object], longest: int = _LONGEST_NAME) -> list[str]:
-    """Each of `values` shortened. Those that would then look alike show where they differ."""
+    """Each of `values` shortened, keeping the part that tells it from the others."""
     texts, alike = list(map(printable, values)), defaultdict(set)
     for text in texts:
         alike[shortened(text, longest)].add(text)

@@ -19,7 +19,7 @@ MOST_POINTS = 50_000
 _CELLS = 240
 # The view spans all rows unless that would shrink the central 99.8% of them to under a tenth.
 _TAIL, _LARGEST_SPAN = 0.001, 10
-# A lone row stays visible in a density.
+# The palest shade of a density, dark enough that a single row shows.
 _FAINTEST = 0.35
 _SHADES = ListedColormap(matplotlib.colormaps["Blues"](np.linspace(_FAINTEST, 1, 256)))
 # The coordinates, colour channels and cell of a row, and their temporaries.
@@ -106,7 +106,7 @@ class Cloud:
             self._grid.draw(ax, self._survey.n_rows)
         ax.locator_params(axis="x", nbins=6)
         if self._colouring is not None:
-            self._colouring.explain(ax, self._title)
+            self._colouring.add_key(ax, self._title)
 
 
 class _Survey:

@@ -1,20 +1,12 @@
 """The features that make up a component."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from xpca.plot._canvas import (
-    INK,
-    LITERAL,
-    add_legend,
-    axes_or_new,
-    component_colour,
-    shortened_apart,
-)
-from xpca.plot._subject import (
+from xpca.plot._arguments import (
+    Fitted,
     checked_components,
     checked_count,
     component_title,
@@ -23,14 +15,22 @@ from xpca.plot._subject import (
     model_of,
     strongest,
 )
+from xpca.plot._canvas import (
+    INK,
+    LITERAL,
+    add_legend,
+    axes_or_new,
+    component_colour,
+    shortened_apart,
+)
 
 
 def loadings(
-    pca: Any,
+    pca: Fitted,
     components: int | Sequence[int] = 0,
     *,
     top: int = 15,
-    names: Sequence[Any] | None = None,
+    names: Sequence[object] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Bars for the `top` features with the largest loadings on one component, or on several.

@@ -25,7 +25,7 @@ _MOST_TALLIED = 1000
 
 
 class Colouring(ABC):
-    """Colours in two steps, so that the rows in one cell of a density can be averaged between."""
+    """Labels become channels, and channels become colours. A density averages the channels."""
 
     @abstractmethod
     def channels(self, labels: pa.Array) -> np.ndarray:
@@ -36,7 +36,7 @@ class Colouring(ABC):
         """RGB for each row of (averaged) channels."""
 
     @abstractmethod
-    def explain(self, ax: Axes, title: str | None) -> None:
+    def add_key(self, ax: Axes, title: str | None) -> None:
         """Add the legend or colour bar."""
 
 
@@ -52,7 +52,7 @@ class _Classes(Colouring):
     def colours(self, channels: np.ndarray) -> np.ndarray:
         return np.clip(channels, 0, 1)
 
-    def explain(self, ax: Axes, title: str | None) -> None:
+    def add_key(self, ax: Axes, title: str | None) -> None:
         names = self.classes + ["(other)"] * self.has_unlisted
         dots = [Line2D([], [], ls="", marker="o", color=rgb) for rgb in self.palette[: len(names)]]
         add_legend(ax, dots, names, title)
@@ -71,12 +71,12 @@ class _Quantity(Colouring):
     def colours(self, channels: np.ndarray) -> np.ndarray:
         return self.scale.to_rgba(np.ma.divide(channels[:, 0], channels[:, 1]))[:, :3]
 
-    def explain(self, ax: Axes, title: str | None) -> None:
+    def add_key(self, ax: Axes, title: str | None) -> None:
         ax.figure.colorbar(self.scale, ax=ax).set_label(shortened(title or ""), **LITERAL)
 
 
 class Tally:
-    """What has been seen of the labels, in bounded memory."""
+    """The commonest labels and the range of numeric ones, in bounded memory."""
 
     def __init__(self) -> None:
         self.counts: Counter[Any] = Counter()

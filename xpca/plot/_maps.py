@@ -18,9 +18,8 @@ from xpca._model.model import Model
 from xpca._operators.tiles import require_finite
 from xpca._sources import Block, Source
 from xpca._sources.files import Files
-from xpca.plot._canvas import INK, LITERAL, ORANGE, add_legend, axes_or_new, shortened_apart
-from xpca.plot._cloud import Cloud, Rows, label_array
-from xpca.plot._subject import (
+from xpca.plot._arguments import (
+    Fitted,
     checked_components,
     checked_count,
     component_title,
@@ -30,6 +29,8 @@ from xpca.plot._subject import (
     source_for,
     strongest,
 )
+from xpca.plot._canvas import INK, LITERAL, ORANGE, add_legend, axes_or_new, shortened_apart
+from xpca.plot._cloud import Cloud, Rows, label_array
 
 _AXIS_COLOURS = (ORANGE, INK, "tab:green", "tab:purple", "tab:olive", "tab:pink")
 _TAG = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
@@ -38,7 +39,7 @@ _LINE_HEIGHT = 0.055
 
 
 def scores(
-    pca: Any,
+    pca: Fitted,
     X: Any,
     labels: Any = None,
     *,
@@ -55,13 +56,13 @@ def scores(
 
 
 def biplot(
-    pca: Any,
+    pca: Fitted,
     X: Any,
     labels: Any = None,
     *,
     components: Sequence[int] = (0, 1),
     top: int = 8,
-    names: Sequence[Any] | None = None,
+    names: Sequence[object] | None = None,
     density: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -75,20 +76,20 @@ def biplot(
 
 
 def axes(
-    pca: Any,
+    pca: Fitted,
     X: Any,
     *,
     features: Sequence[int | str] | None = None,
     components: int | Sequence[int] | None = None,
-    names: Sequence[Any] | None = None,
+    names: Sequence[object] | None = None,
     density: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Two columns of X, with principal axes as arrows of length √variance from the mean.
 
     The defaults are the first two `components`, and as `features` (positions or names) the one
-    that loads most on each. With more than two features, an arrow is the axis's shadow on this
-    plane. A model with `scale=True` is drawn in standard deviations from the mean.
+    that loads most on each. With more than two features, an arrow is the axis's projection on
+    this plane. A model with `scale=True` is drawn in standard deviations from the mean.
     """
     model = model_of(pca)
     if components is None:
@@ -107,9 +108,9 @@ def axes(
 
     centre = model.mean[pair] if model.scale is None else np.zeros(2)
     colours = [_AXIS_COLOURS[position % len(_AXIS_COLOURS)] for position in range(len(chosen))]
-    for shadow, colour in zip(values[pair].T, colours, strict=True):
-        _arrow(ax, centre, centre + shadow, colour, width=2)
-        ax.update_datalim([centre + shadow])
+    for projection, colour in zip(values[pair].T, colours, strict=True):
+        _arrow(ax, centre, centre + projection, colour, width=2)
+        ax.update_datalim([centre + projection])
     lines = [Line2D([], [], color=colour, linewidth=2) for colour in colours]
     add_legend(ax, lines, [component_title(model, index) for index in chosen], inside=True)
     unit = "" if model.scale is None else " (standardised)"
@@ -126,7 +127,7 @@ class ScoreMap:
     """The rows' scores on two components, read once for any number of pictures."""
 
     def __init__(
-        self, pca: Any, X: Any, labels: Any, components: Sequence[int], density: bool | None
+        self, pca: Fitted, X: Any, labels: Any, components: Sequence[int], density: bool | None
     ) -> None:
         self.model = model_of(pca)
         self.pair = checked_components(self.model, components, 2)
@@ -145,7 +146,7 @@ class ScoreMap:
         ax.set(xlabel=across, ylabel=up)
         return ax
 
-    def draw_with_arrows(self, ax: Axes, names: Sequence[Any], top: int) -> Axes:
+    def draw_with_arrows(self, ax: Axes, names: Sequence[object], top: int) -> Axes:
         self.draw(ax)
         values = loadings_on(self.model, self.pair)
         features = strongest(values, top)
@@ -210,7 +211,7 @@ def _carrying(X: Any, column: str) -> Files:
 
 
 def _feature_pair(
-    features: Sequence[int | str] | None, names: Sequence[Any], loadings: np.ndarray
+    features: Sequence[int | str] | None, names: Sequence[object], loadings: np.ndarray
 ) -> list[int]:
     if features is None:
         leaders = [*strongest(loadings[:, :1], 1), *strongest(loadings[:, -1:], 2)]
@@ -233,7 +234,7 @@ def _arrow(ax: Axes, start: np.ndarray, tip: np.ndarray, colour: str, width: flo
 
 
 def _name_at_sides(ax: Axes, tips: np.ndarray, names: Sequence[str]) -> None:
-    """Names in a column at either side, tied to their tips: related features' arrows coincide."""
+    """List the names at the sides, with a line to each tip, since arrows often coincide."""
     low, high = ax.get_ylim()
     for side, edge, on_side in (("left", 0.01, tips[:, 0] < 0), ("right", 0.99, tips[:, 0] >= 0)):
         members = sorted(np.flatnonzero(on_side).tolist(), key=lambda member: tips[member, 1])

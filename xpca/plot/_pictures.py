@@ -14,6 +14,14 @@ from xpca._backend import is_sparse, to_numpy
 from xpca._model.apply import Reconstruction
 from xpca._model.model import Model
 from xpca._sources import Block, Source
+from xpca.plot._arguments import (
+    Fitted,
+    checked_count,
+    component_title,
+    feature_names,
+    model_of,
+    source_for,
+)
 from xpca.plot._canvas import (
     BLUE,
     GREY,
@@ -23,7 +31,6 @@ from xpca.plot._canvas import (
     percent,
     shortened_apart,
 )
-from xpca.plot._subject import checked_count, component_title, feature_names, model_of, source_for
 
 # Each image takes up a unit square at most, with these gaps to the next.
 _GAP, _CAPTIONED_GAP = 0.08, 0.26
@@ -32,7 +39,7 @@ _MOST_NAMED_FEATURES = 30
 
 
 def images(
-    pca: Any,
+    pca: Fitted,
     shape: Sequence[int] | None = None,
     *,
     count: int = 12,
@@ -61,7 +68,7 @@ def images(
 
 
 def reconstruction(
-    pca: Any,
+    pca: Fitted,
     X: Any,
     shape: Sequence[int] | None = None,
     *,
@@ -88,7 +95,7 @@ def reconstruction(
     return ax
 
 
-def _draw_curves(ax: Axes, before: np.ndarray, after: np.ndarray, names: Sequence[Any]) -> Axes:
+def _draw_curves(ax: Axes, before: np.ndarray, after: np.ndarray, names: Sequence[object]) -> Axes:
     named = len(names) <= _MOST_NAMED_FEATURES
     marker = "o" if named else ""
     ax.plot(before.T, color=GREY, marker=marker, linewidth=2.5 if named else 1)
@@ -107,8 +114,8 @@ def _draw_pairs(
 ) -> Axes:
     mosaic = _Mosaic(shape, 2, len(before), _GAP)
     ax = mosaic.prepare(ax)
-    # One scale for all images, so that equal shades are equal values. A few extreme values, of
-    # noise or of overshoot, would take its contrast.
+    # All images share one scale, so that equal shades are equal values. It leaves out the extreme
+    # values, which would lower the contrast.
     filled = np.where(np.isnan(before), after, before)
     low, high = np.quantile([filled, after.clip(filled.min(), filled.max())], [0.02, 0.98])
     low, high = (low, high) if low < high else (filled.min(), filled.max())
@@ -178,7 +185,7 @@ class _Head:
         return np.array([to_numpy(head.toarray() if is_sparse(head) else head), after], np.float64)
 
 
-class _Enough(Exception):
+class _EnoughRows(Exception):
     """Ends a pass early."""
 
 
@@ -189,8 +196,8 @@ def _first_rows(source: Source, rebuild: Reconstruction, count: int) -> np.ndarr
     def keep(block: Block, head: np.ndarray) -> None:
         heads.append(head)
         if sum(head.shape[1] for head in heads) >= count:
-            raise _Enough
+            raise _EnoughRows
 
-    with suppress(_Enough):
+    with suppress(_EnoughRows):
         source.map(_Head(rebuild, count), keep, rebuild.work(source))
     return np.concatenate(heads, axis=1)[:, :count]

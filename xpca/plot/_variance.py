@@ -1,6 +1,4 @@
-"""How the variance is shared among components, and how a solver came to capture it."""
-
-from typing import Any
+"""How the variance is shared among components, and how fast a solver converged."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,8 +6,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from xpca._backend import CPU
 from xpca._model.model import Model
+from xpca.plot._arguments import Fitted, model_of
 from xpca.plot._canvas import BLUE, GREY, INK, ORANGE, axes_or_new, percent
-from xpca.plot._subject import model_of
 
 # Past this many features, the variances of the dropped components take seconds to find.
 MOST_FEATURES_FOR_SPECTRUM = 2000
@@ -17,10 +15,10 @@ _FEWEST_SHOWN = 10
 _MOST_BARS = 100
 
 
-def scree(pca: Any, *, ax: Axes | None = None) -> Axes:
+def scree(pca: Fitted, *, ax: Axes | None = None) -> Axes:
     """Each component's share of the variance as a bar, their running total, and the chosen k.
 
-    Where the model holds its covariance, the next components follow in grey.
+    Where the model has a stored covariance, the next components follow in grey.
     """
     model = model_of(pca)
     kept = len(model.variances)
@@ -60,7 +58,7 @@ def _dropped_shares(model: Model) -> np.ndarray:
     return shares[kept:shown].clip(min=0)
 
 
-def convergence(pca: Any, *, ax: Axes | None = None) -> Axes:
+def convergence(pca: Fitted, *, ax: Axes | None = None) -> Axes:
     """The share of the variance that the solver had captured at each iteration.
 
     A second, logarithmic scale shows how far below the final share that was.

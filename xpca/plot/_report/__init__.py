@@ -10,10 +10,10 @@ from xpca import __version__
 from xpca._accuracy import default_tol
 from xpca._model.model import Model
 from xpca._sources import Source
+from xpca.plot._arguments import feature_names, loadings_on, strongest
 from xpca.plot._canvas import percent, printable
 from xpca.plot._report.figures import figures
-from xpca.plot._report.odd_rows import ALPHA, find_odd_rows
-from xpca.plot._subject import feature_names, loadings_on, strongest
+from xpca.plot._report.outliers import ALPHA, find_outliers
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Contents:
     image_shape: tuple[int, ...] | None = None
     components: int = 12
     top: int = 10
-    """How many features of each component, and how many rows of each odd kind."""
+    """How many features of each component, and how many rows of each kind of outlier."""
 
 
 class _Feature(NamedTuple):
-    name: str
+    name: object
     loading: float
     size: float
     """The loading's magnitude over the component's largest."""
@@ -47,8 +47,8 @@ class _Component(NamedTuple):
 
 
 def render(model: Model, source: Source | None, contents: Contents) -> str:
-    odd = None if source is None else find_odd_rows(model, source, contents.top)
-    label = contents.label or (odd.class_column if odd else None)
+    outliers = None if source is None else find_outliers(model, source, contents.top)
+    label = contents.label or (outliers.class_column if outliers else None)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("xpca.plot._report", "."),
         autoescape=True,
@@ -65,7 +65,7 @@ def render(model: Model, source: Source | None, contents: Contents) -> str:
         tol=model.options.tol or default_tol(model.dtype),
         components=_components(model, contents),
         figures=figures(model, source, label, contents.image_shape),
-        odd=odd,
+        outliers=outliers,
         alpha=ALPHA,
         version=__version__,
     )

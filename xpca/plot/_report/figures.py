@@ -1,4 +1,4 @@
-"""The page's plots, as SVG images held in their own addresses."""
+"""The page's plots, as SVG images in data URLs."""
 
 import base64
 import io
@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from xpca import plot
 from xpca._model.model import Model
 from xpca._sources import Source
+from xpca.plot._arguments import feature_names
 from xpca.plot._maps import ScoreMap
-from xpca.plot._subject import feature_names
 
 # The browser sets the text, since it has fonts for every script. The salt makes pages repeatable.
 _STYLE: list[Any] = ["default", {"svg.fonttype": "none", "svg.hashsalt": "xpca"}]
@@ -25,7 +25,7 @@ _ARROWS = 8
 def figures(
     model: Model, source: Source | None, label: str | None, image_shape: tuple[int, ...] | None
 ) -> dict[str, str]:
-    """The address of each plot that applies, by its name in `xpca.plot`."""
+    """The data URL of each plot that applies, by its name in `xpca.plot`."""
     kept = len(model.variances)
     drawings: dict[str, Callable[..., object]] = {
         "scree": partial(plot.scree, model),
@@ -43,10 +43,10 @@ def figures(
         drawings["biplot"] = partial(
             score_map.draw_with_arrows, names=feature_names(model), top=_ARROWS
         )
-    return {name: _address(draw) for name, draw in drawings.items()}
+    return {name: _data_url(draw) for name, draw in drawings.items()}
 
 
-def _address(draw: Callable[..., object]) -> str:
+def _data_url(draw: Callable[..., object]) -> str:
     image = io.BytesIO()
     with matplotlib.style.context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

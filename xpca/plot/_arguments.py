@@ -1,8 +1,8 @@
-"""The model that a plot is about, its names, and the data that goes with it."""
+"""The plots' arguments, checked: the model, its components, and the features' names."""
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
@@ -10,12 +10,17 @@ from xpca._model.model import Model
 from xpca._sources import Source
 from xpca.plot._canvas import percent
 
+if TYPE_CHECKING:
+    from xpca._api.pca import PCA
 
-def model_of(pca: Any) -> Model:
-    """The model inside a fitted `xpca.PCA`. The report passes a bare one."""
+Fitted: TypeAlias = Union["PCA", Model]
+"""Users pass an estimator, and the report passes the model inside one."""
+
+
+def model_of(pca: Fitted) -> Model:
     if isinstance(pca, Model):
         return pca
-    from xpca._api.pca import PCA
+    from xpca._api.pca import PCA  # Here, because the report needs no scikit-learn.
 
     if not isinstance(pca, PCA):
         raise TypeError(f"A plot takes a fitted xpca.PCA first, not {type(pca).__name__}.")
@@ -42,7 +47,7 @@ def checked_components(model: Model, components: Any, count: int | None = None) 
     return indices
 
 
-def checked_count(value: Any, name: str) -> int:
+def checked_count(value: object, name: str) -> int:
     if not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a count of 1 or more, not {value!r}.")
     return int(value)
@@ -52,7 +57,7 @@ def component_title(model: Model, index: int) -> str:
     return f"PC{index + 1} ({percent(model.ratios[index])})"
 
 
-def feature_names(model: Model, names: Sequence[Any] | None = None) -> Sequence[Any]:
+def feature_names(model: Model, names: Sequence[object] | None = None) -> Sequence[object]:
     n_features = len(model.mean)
     if names is None:
         return model.names or [f"x{column}" for column in range(n_features)]

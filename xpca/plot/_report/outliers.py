@@ -51,7 +51,7 @@ class Ranking:
 
 
 @dataclass
-class OddRows:
+class Outliers:
     by_t2: Ranking
     by_error: Ranking
     n_rows: int = 0
@@ -88,16 +88,16 @@ class _Statistics:
         return np.array([to_numpy(row_map(block))[:, 0] for row_map in self.maps], np.float64)
 
 
-def find_odd_rows(model: Model, source: Source, count: int) -> OddRows:
+def find_outliers(model: Model, source: Source, count: int) -> Outliers:
     t2_limit = error_limit = None
     # The limits need the training data's covariance, and the source may hold other rows.
     if model.moments is not None:
         with suppress(ValueError):
             t2_limit, error_limit = control_limits(model, ALPHA, None)
-    odd = OddRows(Ranking("t2", count, t2_limit), Ranking("error", count, error_limit))
+    outliers = Outliers(Ranking("t2", count, t2_limit), Ranking("error", count, error_limit))
     errors = SquaredErrors(model)
     errors.check(source)
     work = errors.work(source)
     work = work._replace(row_seconds=3 * work.row_seconds, label="Ranking rows")
-    source.map(_Statistics((HotellingT2(model), errors)), odd.add, work)
-    return odd
+    source.map(_Statistics((HotellingT2(model), errors)), outliers.add, work)
+    return outliers

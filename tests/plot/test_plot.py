@@ -76,6 +76,8 @@ def every_plot(pca, data, labels=None):
         partial(plot.scores, pca, data, labels),
         partial(plot.scores, pca, data, labels, density=True),
         partial(plot.biplot, pca, data, labels),
+        partial(plot.scores, pca, data, text=range(len(data)), limits=(1, 1)),
+        partial(plot.ends, pca, data, range(len(data))),
         partial(plot.axes, pca, data),
         partial(plot.reconstruction, pca, data),
         partial(plot.reconstruction, pca, data, shape),
@@ -275,6 +277,57 @@ def test_labels_from_a_column_of_a_file(tmp_path, ax):
         plot.scores(pca, tmp_path / "t.csv", "sort", ax=ax)
 
 
+@pytest.mark.parametrize("draw", [plot.scores, plot.biplot])
+@pytest.mark.parametrize("whiten", [False, True])
+def test_the_farthest_points_are_named(draw, whiten, ax):
+    pca = xpca.PCA(3, whiten=whiten).fit(X)
+    draw(pca, X, text=[f"row {i}" for i in range(90)], named=4, ax=ax)
+    standard = SCORES[:, :2] / np.sqrt(EXPECTED.variances[:2])
+    farthest = np.argsort(-np.linalg.norm(standard, axis=1))[:4]
+    named = {text.get_text(): text.xy for text in ax.texts if text.get_text().startswith("row")}
+    assert list(named) == [f"row {i}" for i in farthest]
+    assert_allclose(list(named.values()), (standard if whiten else SCORES)[farthest, :2])
+
+
+def test_names_of_equal_points_do_not_overlap(pca, ax):
+    plot.scores(pca, np.tile(X, (3, 1)), text=np.arange(270), named=3, ax=ax)
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("density", [False, True])
+def test_rows_over_a_limit_get_a_ring(pca, density, ax):
+    t2 = (SCORES[:, :3] ** 2 / EXPECTED.variances[:3]).sum(axis=1)
+    errors = ((X - REBUILT) ** 2).sum(axis=1)
+    plot.scores(pca, X, np.arange(90) % 2, limits=(6, 1.2), density=density, ax=ax)
+    for line, values, limit in zip(ax.lines, (t2, errors), (6, 1.2), strict=True):
+        over = np.argsort(-values)[: np.count_nonzero(values > limit)]
+        assert_allclose(line.get_xydata(), SCORES[over, :2])
+        assert f"over {limit}: {len(over)} rows" in svg(ax)
+    assert legend(ax) == ["0", "1"]
+
+
+def test_rings_are_counted_in_full_but_drawn_only_for_the_farthest(ax):
+    pca = xpca.PCA(3, memory="1MB").fit(X)
+    plot.scores(pca, np.tile(X, (600, 1)), limits=(0, None), ax=ax)
+    assert len(ax.lines[0].get_xydata()) == 500
+    assert "54,000 rows, the farthest 500 marked" in svg(ax)
+
+
+def test_ends_show_the_text_of_the_highest_and_lowest_rows(pca, tmp_path):
+    words = [f"$row {i}$" for i in range(90)]
+    frame = pd.DataFrame({"embedding": list(X), "words": words})
+    frame[:50].to_parquet(tmp_path / "1.parquet")
+    frame[50:].to_parquet(tmp_path / "2.parquet")
+    rows = np.argsort(-SCORES[:, 1])[[0, 1, 2, -3, -2, -1]]
+    for data, text in ((X, words), (tmp_path / "*.parquet", "words")):
+        ax = plot.ends(pca, data, text, 1, top=3, ax=new_axes())
+        assert [tick.get_text() for tick in ax.get_yticklabels()] == [words[i] for i in rows]
+        assert_allclose([bar.get_width() for bar in ax.patches], SCORES[rows, 1])
+        assert f">{words[rows[0]]}</text>" in svg(ax)
+
+
 def test_names_stay_text():
     names = [r"$\nonsense$", "_hidden", "$5 to $6", "line\nbreak\0"]
     shown = [*names[:3], r"line\nbreak\x00"]
@@ -324,6 +377,8 @@ def test_awkward_data_draws(kind):
         (lambda pca: plot.axes(pca, X, features=["x0", "mass"]), "no feature 'mass'"),
         (lambda pca: plot.loadings(pca, names=["a"]), "1 names for 6"),
         (lambda pca: plot.loadings(pca, top=0), "top must be"),
+        (lambda pca: plot.scores(pca, X, limits=0.01), "as control_limits returns"),
+        (lambda pca: plot.ends(pca, X, ["a"] * 91), "91 labels for 90 rows"),
         (lambda pca: plot.images(pca), "Pass shape"),
     ],
 )

@@ -60,8 +60,8 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def report(*arguments):
-    result = CliRunner().invoke(main, ["report", "m.xpca", *arguments, "-o", "page.html"])
+def report(*arguments, model=("m.xpca",)):
+    result = CliRunner().invoke(main, ["report", *model, *arguments, "-o", "page.html"])
     assert result.exit_code == 0, result.output
     return Page("page.html")
 
@@ -76,11 +76,17 @@ def test_page_of_named_shards():
     page = report("1.csv", "2.csv")
 
     expected = reference.Reference(X)
-    variances, first, _, by_t2, by_error = page.tables
+    variances, *ends, first, _, by_t2, by_error = page.tables
     assert_allclose([float(row[1]) for row in variances[1:]], [1, 0.5])
     order = np.argsort(-abs(expected.components[0]))
     assert [row[0] for row in first] == [NAMES[feature] for feature in order]
     assert_allclose([float(row[1]) for row in first], expected.components[0, order], rtol=1e-3)
+
+    scores = expected.standardized @ expected.components[:2].T
+    for table, keys in zip(
+        ends, [-scores[:, 0], scores[:, 0], -scores[:, 1], scores[:, 1]], strict=True
+    ):
+        assert [row[1] for row in table[1:]] == [f"<b>{i}" for i in np.argsort(keys)[:5]]
 
     squares = (expected.standardized @ expected.components.T) ** 2
     statistics = np.column_stack([squares[:, :2] @ [1, 2], squares[:, 2:].sum(axis=1)])
@@ -97,6 +103,39 @@ def test_page_of_named_shards():
     assert not page.tags & {"script", "b", "link", "a"}
     assert list(page.figures) == ["scree", "scores", "biplot", "loadings"]
     assert {*NAMES, "kind", "_a", "$b$"} <= set(page.figures["biplot"])
+    assert f"<b>{np.argmax(statistics[:, 0])}" in page.figures["scores"]
+    assert f"T² over {limits[0]:.3g}: {counts[0]:.0f} rows" in page.figures["scores"]
+
+
+@pytest.mark.parametrize(
+    ("width", "flags", "count"), [(6, "", 6), (40, "", 12), (40, "-k 3", 3), (40, "-k all", 40)]
+)
+def test_data_alone_is_fitted_first(width, flags, count):
+    X = reference.decaying(200, width)
+    np.save("x.npy", X)
+    page = report("x.npy", "--scale", *flags.split(), model=())
+    assert f"keeps {count} components" in page.text
+    found = [float(row[1]) for row in page.tables[0][1:]]
+    assert_allclose(
+        found, reference.Reference(X, scale=True).variances[: min(count, 12)], rtol=1e-3
+    )
+    assert sorted(path.name for path in Path().iterdir()) == ["page.html", "x.npy"]
+
+
+def test_a_fit_without_a_stored_covariance_gets_its_limits_from_the_data():
+    np.save("x.npy", reference.decaying(300, 2100))
+    assert report("x.npy", "-k", "2", "--alpha", "0.05", model=()).text.count("which 5.0% of") == 2
+
+
+def test_the_text_is_the_wordiest_column_unless_one_is_named():
+    X = reference.decaying(60, 3)
+    frame = pd.DataFrame({"id": map(str, range(60)), "embedding": list(X)})
+    frame.assign(body=[f"Line {i}\n{'word ' * 3000}" for i in range(60)]).to_parquet("t.parquet")
+    highest = np.argmax(X @ reference.Reference(X).components[0])
+    shown = report("t.parquet", model=()).tables[1][1][1]
+    assert shown.startswith(f"Line {highest} word")
+    assert len(shown) < 200
+    assert report("t.parquet", "-f", "--text", "id", model=()).tables[1][1][1] == str(highest)
 
 
 def test_page_without_data_says_that_the_fit_stopped_short():
@@ -149,6 +188,7 @@ def test_label_chooses_the_colours():
         ("narrow.npy -o new.html", "2 features"),
         ("x.npy --label kind -o new.html", "kind|--keep"),
         ("--label kind -o new.html", "none were given"),
+        ("x.npy -k 1 -o new.html", "-k is an option of a fit"),
         ("--image-shape 2x2 -o new.html", "not an image"),
         ("--image-shape big -o new.html", "28x28"),
     ],

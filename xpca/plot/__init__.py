@@ -12,6 +12,7 @@ try:
 except ImportError as error:
     raise ImportError("Plots need Matplotlib. Install it with: pip install matplotlib") from error
 
+from xpca.plot._ends import ends
 from xpca.plot._features import loadings
 from xpca.plot._maps import axes, biplot, scores
 from xpca.plot._pictures import images, reconstruction
@@ -21,6 +22,7 @@ __all__ = [
     "axes",
     "biplot",
     "convergence",
+    "ends",
     "images",
     "loadings",
     "reconstruction",

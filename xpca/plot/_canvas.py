@@ -13,6 +13,9 @@ BLUE, ORANGE, GREY, INK = "#2b6cb0", "#d9590b", "#b4bac2", "#22262b"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties under which Matplotlib draws a name as it is, dollar signs included."""
 
+TAG = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+"""The box behind a name that is drawn over points."""
+
 _LONGEST_NAME = 32
 # Shorter, because a wide legend narrows the plot beside it.
 _LONGEST_CLASS = 20
@@ -39,6 +42,12 @@ def shortened(value: object, longest: int = _LONGEST_NAME) -> str:
         return text
     head = (longest - 1) // 2
     return f"{text[:head]}…{text[head + 1 - longest :]}"
+
+
+def excerpt(value: object, longest: int) -> str:
+    """The start of a row's text, on one line. A missing value gives no text."""
+    text = "" if value is None else printable(" ".join(str(value)[: 2 * longest].split()))
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
 def shortened_apart(values: Sequence[object], longest: int = _LONGEST_NAME) -> list[str]:

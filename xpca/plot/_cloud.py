@@ -1,7 +1,5 @@
 """Rows in a plane: as points while they are few, and as a density in bounded memory after."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
@@ -10,10 +8,11 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 
-from xpca._backend import to_numpy
-from xpca._sources import Block, Source, Work
+from xpca._sources import Block
 from xpca.plot._canvas import BLUE
 from xpca.plot._labels import Colouring, Tally
+from xpca.plot._marks import Names, Rings
+from xpca.plot._rows import Rows
 
 MOST_POINTS = 50_000
 _CELLS = 240
@@ -22,82 +21,42 @@ _TAIL, _LARGEST_SPAN = 0.001, 10
 # The palest shade of a density, dark enough that a single row shows.
 _FAINTEST = 0.35
 _SHADES = ListedColormap(matplotlib.colormaps["Blues"](np.linspace(_FAINTEST, 1, 256)))
-# The coordinates, colour channels and cell of a row, and their temporaries.
-_DRAWING_BYTES_PER_ROW = 128
-_ONE_EACH = "Pass one label for each row."
-
-Sink = Callable[[np.ndarray, pa.Array | None], None]
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The rows of a source as pairs of coordinates, with their labels."""
-
-    source: Source
-    place: Callable[[Block], np.ndarray]
-    """Gives the two coordinates of each row in a block."""
-    work: Work
-    labels: pa.ChunkedArray | str | None = None
-    """One for each row, or the name of a column that the blocks carry."""
-
-    def read(self, sink: Sink) -> None:
-        """Pass each block's points and labels to `sink`, without the rows that have gaps."""
-        n_rows = 0
-
-        def receive(block: Block, points: np.ndarray) -> None:
-            nonlocal n_rows
-            labels = self._labels(block, slice(n_rows, n_rows + len(points)))
-            n_rows += len(points)
-            whole = np.isfinite(points[:, 0]) & np.isfinite(points[:, 1])
-            sink(points[whole], None if labels is None else labels.filter(whole))
-
-        work = self.work._replace(row_bytes=self.work.row_bytes + _DRAWING_BYTES_PER_ROW)
-        self.source.map(self.place, receive, work)
-        if isinstance(self.labels, pa.ChunkedArray) and len(self.labels) != n_rows:
-            raise ValueError(f"There are {len(self.labels)} labels for {n_rows} rows. {_ONE_EACH}")
-
-    def _labels(self, block: Block, span: slice) -> pa.Array | None:
-        if self.labels is None:
-            return None
-        if isinstance(self.labels, str):
-            if block.carried is None or self.labels not in block.carried.column_names:
-                raise ValueError(
-                    f"{block.place} has no column {self.labels!r} to take labels from, or it is "
-                    "excluded. Name a column of a table."
-                )
-            column = block.carried[self.labels].combine_chunks()
-            return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-        if len(self.labels) < span.stop:
-            raise ValueError(f"There are more rows than the {len(self.labels)} labels. {_ONE_EACH}")
-        return self.labels[span].combine_chunks()
-
-
-def label_array(labels: Any) -> pa.ChunkedArray:
-    # A list goes through objects, because NumPy would turn a NaN among strings into "nan".
-    dtype = object if isinstance(labels, list | tuple) else None
-    labels = to_numpy(labels) if hasattr(labels, "__dlpack__") else np.asarray(labels, dtype)
-    if labels.ndim != 1:
-        raise ValueError(f"labels has shape {labels.shape}. {_ONE_EACH}")
-    try:
-        return pa.table({"labels": pa.array(labels, from_pandas=True)})["labels"]
-    except pa.ArrowException as error:
-        raise ValueError(f"labels must be all text or all numbers. {error}") from None
 
 
 class Cloud:
-    """Points take one pass over the data. A density takes two: its frame comes from the first."""
+    """Points take one pass over the data. A density takes two: its frame comes from the first.
 
-    def __init__(self, rows: Rows, density: bool | None) -> None:
+    The first two of the numbers of `rows` are the coordinates. Its columns are the labels and text.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        density: bool | None,
+        rings: Rings | None = None,
+        names: Names | None = None,
+    ) -> None:
         self._survey = survey = _Survey(keep_all=density is not None and not density)
-        rows.read(survey.add)
+
+        def first_pass(
+            block: Block, numbers: np.ndarray, labels: pa.Array | None, text: pa.Array | None
+        ) -> None:
+            survey.add(*_without_gaps(numbers, labels))
+            if rings is not None:
+                rings.add(numbers[:, :2], numbers[:, 2:])
+            if names is not None:
+                names.add(numbers[:, :2], text)
+
+        rows.read(first_pass)
         if survey.n_rows == 0:
             raise ValueError("Every row has a gap in one of the two features. Choose others.")
-        self._title = rows.labels if isinstance(rows.labels, str) else None
-        self._colouring = None if rows.labels is None else survey.tally.colouring()
+        labels = rows.columns[0]
+        self._title = labels if isinstance(labels, str) else None
+        self._colouring = None if labels is None else survey.tally.colouring()
         self._grid = None
         if density or (density is None and survey.n_rows > MOST_POINTS):
-            self._grid = _Grid(survey.frame(), self._colouring)
-            rows.read(self._grid.add)
+            self._grid = grid = _Grid(survey.frame(), self._colouring)
+            rows.read(lambda block, numbers, labels, _: grid.add(*_without_gaps(numbers, labels)))
 
     def draw(self, ax: Axes) -> None:
         if self._grid is None:
@@ -107,6 +66,13 @@ class Cloud:
         ax.locator_params(axis="x", nbins=6)
         if self._colouring is not None:
             self._colouring.add_key(ax, self._title)
+
+
+def _without_gaps(
+    numbers: np.ndarray, labels: pa.Array | None
+) -> tuple[np.ndarray, pa.Array | None]:
+    whole = np.isfinite(numbers[:, 0]) & np.isfinite(numbers[:, 1])
+    return numbers[whole, :2], None if labels is None else labels.filter(whole)
 
 
 class _Survey:

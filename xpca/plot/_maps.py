@@ -1,7 +1,7 @@
 """The rows in a plane: that of two components, or that of two features."""
 
-import os
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -13,11 +13,8 @@ from matplotlib.patheffects import withStroke
 from scipy.optimize import isotonic_regression
 
 from xpca._backend import is_sparse, to_numpy
-from xpca._model.apply import Scores
-from xpca._model.model import Model
 from xpca._operators.tiles import require_finite
-from xpca._sources import Block, Source
-from xpca._sources.files import Files
+from xpca._sources import Block
 from xpca.plot._arguments import (
     Fitted,
     checked_components,
@@ -29,13 +26,15 @@ from xpca.plot._arguments import (
     source_for,
     strongest,
 )
-from xpca.plot._canvas import INK, LITERAL, ORANGE, add_legend, axes_or_new, shortened_apart
-from xpca.plot._cloud import Cloud, Rows, label_array
+from xpca.plot._canvas import INK, LITERAL, ORANGE, TAG, add_legend, axes_or_new, shortened_apart
+from xpca.plot._cloud import Cloud
+from xpca.plot._marks import Limits, Names, Rings
+from xpca.plot._rows import Measures, as_column, carrying
 
 _AXIS_COLOURS = (ORANGE, INK, "tab:green", "tab:purple", "tab:olive", "tab:pink")
-_TAG = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
 # Distance between the names beside a biplot's arrows, as a share of the height.
 _LINE_HEIGHT = 0.055
+NAMED_POINTS = 10
 
 
 def scores(
@@ -44,15 +43,29 @@ def scores(
     labels: Any = None,
     *,
     components: Sequence[int] = (0, 1),
+    text: Any = None,
+    named: int = NAMED_POINTS,
+    limits: Limits | None = None,
     density: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The rows of X along two components, coloured by `labels`.
 
-    `labels` holds a class or a number for each row, or names a column of the files in X.
-    Past 50,000 rows the picture is a density, unless `density` says otherwise.
+    Parameters
+    ----------
+    labels : array or str, optional
+        A class or a number for each row, or the name of a column of the files in X.
+    components : pair of int
+        The components along the two axes.
+    text : array or str, optional
+        A name for each row, or the name of a column. It is written beside the `named` rows that
+        are farthest from the centre.
+    limits : pair of float, optional
+        Rows whose T² or squared error is over these get a ring. `control_limits` gives them.
+    density : bool, optional
+        Whether to draw a density in place of points. By default, past 50,000 rows.
     """
-    return ScoreMap(pca, X, labels, components, density).draw(axes_or_new(ax))
+    return ScoreMap(pca, X, labels, components, density, text, named, limits).draw(axes_or_new(ax))
 
 
 def biplot(
@@ -61,6 +74,9 @@ def biplot(
     labels: Any = None,
     *,
     components: Sequence[int] = (0, 1),
+    text: Any = None,
+    named: int = NAMED_POINTS,
+    limits: Limits | None = None,
     top: int = 8,
     names: Sequence[object] | None = None,
     density: bool | None = None,
@@ -71,7 +87,7 @@ def biplot(
     The arrows are the loadings times one common factor, which the title gives.
     """
     names, top = feature_names(model_of(pca), names), checked_count(top, "top")
-    score_map = ScoreMap(pca, X, labels, components, density)
+    score_map = ScoreMap(pca, X, labels, components, density, text, named, limits)
     return score_map.draw_with_arrows(axes_or_new(ax, (7.6, 5.2)), names, top)
 
 
@@ -99,10 +115,9 @@ def axes(
     values = loadings_on(model, chosen)
     pair = _feature_pair(features, names, values)
     source = source_for(pca, X)
-    reading = Scores(_leading(model, 2))
-    reading.check(source)
+    reading = Measures(model, [0]).of(source, [None, None])
     place = _ColumnPair(pair, model.mean, model.scale, model.options.missing == "impute")
-    cloud = Cloud(Rows(source, place, reading.work(source)), density)
+    cloud = Cloud(replace(reading, measure=place), density)
     ax = axes_or_new(ax)
     cloud.draw(ax)
 
@@ -127,27 +142,48 @@ class ScoreMap:
     """The rows' scores on two components, read once for any number of pictures."""
 
     def __init__(
-        self, pca: Fitted, X: Any, labels: Any, components: Sequence[int], density: bool | None
+        self,
+        pca: Fitted,
+        X: Any,
+        labels: Any,
+        components: Sequence[int] = (0, 1),
+        density: bool | None = None,
+        text: Any = None,
+        named: int = NAMED_POINTS,
+        limits: Limits | None = None,
     ) -> None:
-        self.model = model_of(pca)
-        self.pair = checked_components(self.model, components, 2)
-        if not isinstance(labels, str):
-            labels = None if labels is None else label_array(labels)
-        elif not isinstance(X, Source):
-            X = _carrying(X, labels)
-        source = source_for(pca, X)
-        place = _ScorePair(Scores(_leading(self.model, max(self.pair) + 1)), self.pair)
-        place.scores.check(source)
-        self.cloud = Cloud(Rows(source, place, place.scores.work(source), labels), density)
+        self.model = model = model_of(pca)
+        self.pair = checked_components(model, components, 2)
+        deviations = np.ones(2) if model.options.whiten else np.sqrt(model.variances[self.pair])
+        self.names = None if text is None else Names(checked_count(named, "named"), deviations)
+        self.rings = None if limits is None else Rings(limits)
+        columns = [as_column(labels, "labels"), as_column(text, "text")]
+        measures = Measures(model, self.pair, distances=limits is not None)
+        rows = measures.of(source_for(pca, carrying(X, *columns)), columns)
+        self.cloud = Cloud(rows, density, self.rings, self.names)
 
     def draw(self, ax: Axes) -> Axes:
+        return self._mark_rows(self._draw_cloud(ax))
+
+    def without_marks(self) -> "ScoreMap":
+        plain = copy(self)
+        plain.rings = plain.names = None
+        return plain
+
+    def _draw_cloud(self, ax: Axes) -> Axes:
         self.cloud.draw(ax)
         across, up = (component_title(self.model, index) for index in self.pair)
         ax.set(xlabel=across, ylabel=up)
         return ax
 
+    def _mark_rows(self, ax: Axes) -> Axes:
+        for marks in (self.rings, self.names):
+            if marks is not None:
+                marks.draw(ax)
+        return ax
+
     def draw_with_arrows(self, ax: Axes, names: Sequence[object], top: int) -> Axes:
-        self.draw(ax)
+        self._draw_cloud(ax)
         values = loadings_on(self.model, self.pair)
         features = strongest(values, top)
         reach = np.abs([ax.get_xlim(), ax.get_ylim()]).max(axis=1)
@@ -160,16 +196,7 @@ class ScoreMap:
         for tip in tips:
             _arrow(ax, np.zeros(2), tip, INK, width=1.2)
         ax.set_title(f"Arrows: loadings × {factor:g}, for {len(tips)} of {len(names):,} features")
-        return ax
-
-
-@dataclass(frozen=True)
-class _ScorePair:
-    scores: Scores
-    pair: list[int]
-
-    def __call__(self, block: Block) -> np.ndarray:
-        return to_numpy(self.scores(block))[:, self.pair].astype(np.float64)
+        return self._mark_rows(ax)
 
 
 @dataclass(frozen=True)
@@ -190,24 +217,6 @@ class _ColumnPair:
             if self.scale is None
             else (points - self.mean[self.pair]) / self.scale[self.pair]
         )
-
-
-def _leading(model: Model, count: int) -> Model:
-    """A model with the same first `count` scores, and no others to compute."""
-    if model.options.missing == "impute":  # Gaps are filled from all components.
-        return model
-    return replace(model, components=model.components[:count], variances=model.variances[:count])
-
-
-def _carrying(X: Any, column: str) -> Files:
-    first = X[0] if isinstance(X, list | tuple) and X else X
-    if not isinstance(first, Files | str | os.PathLike):
-        raise ValueError(
-            f"labels={column!r} names a column of files, and X is not a path. "
-            "Pass the labels themselves, one for each row."
-        )
-    files = X if isinstance(X, Files) else Files(X)
-    return replace(files, keep=(*(files.keep or ()), column))
 
 
 def _feature_pair(
@@ -248,7 +257,7 @@ def _name_at_sides(ax: Axes, tips: np.ndarray, names: Sequence[str]) -> None:
                 ha=side,
                 va="center",
                 fontsize="small",
-                bbox=_TAG,
+                bbox=TAG,
                 arrowprops={
                     "arrowstyle": "-",
                     "linestyle": ":",

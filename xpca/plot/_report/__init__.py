@@ -1,5 +1,6 @@
 """One self-contained HTML page about a model, and about data seen through it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,12 +9,16 @@ import numpy as np
 
 from xpca import __version__
 from xpca._accuracy import default_tol
+from xpca._fit.limits import control_limits
 from xpca._model.model import Model
 from xpca._sources import Source
+from xpca._sources.urls import redacted
 from xpca.plot._arguments import feature_names, loadings_on, strongest
 from xpca.plot._canvas import percent, printable
+from xpca.plot._maps import ScoreMap
+from xpca.plot._marks import Limits
 from xpca.plot._report.figures import figures
-from xpca.plot._report.outliers import ALPHA, find_outliers
+from xpca.plot._report.rows import RowSummary
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,15 @@ class Contents:
     inputs: tuple[str, ...] = ()
     label: str | None = None
     """The carried column that colours the rows. By default, the first that holds a few classes."""
+    text: str | None = None
+    """The carried column that names the rows. By default, the one with the most distinct text."""
     image_shape: tuple[int, ...] | None = None
     components: int = 12
     top: int = 10
     """How many features of each component, and how many rows of each kind of outlier."""
+    alpha: float = 0.01
+    """The share of new rows that would exceed each control limit."""
+    is_training_data: bool = False
 
 
 class _Feature(NamedTuple):
@@ -47,8 +57,15 @@ class _Component(NamedTuple):
 
 
 def render(model: Model, source: Source | None, contents: Contents) -> str:
-    outliers = None if source is None else find_outliers(model, source, contents.top)
-    label = contents.label or (outliers.class_column if outliers else None)
+    components = _components(model, contents)
+    rows = score_map = None
+    if source is not None:
+        limits = _limits(model, source, contents)
+        rows = RowSummary(model, source, limits, len(components), contents.top, contents.text)
+        if len(model.variances) > 1:
+            label = contents.label or rows.class_column
+            text = contents.text or (None if rows.text_column == label else rows.text_column)
+            score_map = ScoreMap(model, source, label, text=text, limits=limits)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("xpca.plot._report", "."),
         autoescape=True,
@@ -57,18 +74,27 @@ def render(model: Model, source: Source | None, contents: Contents) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(percent=percent, printable=printable, number="{:.4g}".format)
-    environment.filters["count"] = "{:,.0f}".format
+    environment.filters.update(count="{:,.0f}".format, redacted=redacted)
     return environment.get_template("page.html").render(
         contents=contents,
         model=model,
         report=model.report,
         tol=model.options.tol or default_tol(model.dtype),
-        components=_components(model, contents),
-        figures=figures(model, source, label, contents.image_shape),
-        outliers=outliers,
-        alpha=ALPHA,
+        components=components,
+        figures=figures(model, source, score_map, contents.image_shape),
+        rows=rows,
         version=__version__,
     )
+
+
+def _limits(model: Model, source: Source, contents: Contents) -> Limits:
+    """The control limits, which take the training data or its stored covariance."""
+    with suppress(ValueError):
+        t2, error = control_limits(
+            model, contents.alpha, source if contents.is_training_data else None
+        )
+        return t2, (error if len(model.variances) < len(model.mean) else None)
+    return None, None
 
 
 def _components(model: Model, contents: Contents) -> list[_Component]:

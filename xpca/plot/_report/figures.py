@@ -23,7 +23,10 @@ _ARROWS = 8
 
 
 def figures(
-    model: Model, source: Source | None, label: str | None, image_shape: tuple[int, ...] | None
+    model: Model,
+    source: Source | None,
+    score_map: ScoreMap | None,
+    image_shape: tuple[int, ...] | None,
 ) -> dict[str, str]:
     """The data URL of each plot that applies, by its name in `xpca.plot`."""
     kept = len(model.variances)
@@ -37,11 +40,10 @@ def figures(
         drawings["images"] = partial(plot.images, model, image_shape)
         if source is not None:
             drawings["reconstruction"] = partial(plot.reconstruction, model, source, image_shape)
-    if source is not None and kept > 1:
-        score_map = ScoreMap(model, source, label, (0, 1), density=None)
+    if score_map is not None:
         drawings["scores"] = score_map.draw
         drawings["biplot"] = partial(
-            score_map.draw_with_arrows, names=feature_names(model), top=_ARROWS
+            score_map.without_marks().draw_with_arrows, names=feature_names(model), top=_ARROWS
         )
     return {name: _data_url(draw) for name, draw in drawings.items()}
 

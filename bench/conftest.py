@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bench.harness import gpu
 from bench.report.tables import race_table
-from xpca._bench import gpu, machine
+from xpca._bench import machine
 from xpca._bench.race import ACCURATE_ERROR, Rules, run
 from xpca._bench.records import Race
 from xpca._bench.workloads import Workload

@@ -10,9 +10,9 @@ import backends
 import numpy as np
 import pytest
 
+from bench.harness import gpu
 from bench.harness.fits import race_fits, xpca_fit
 from bench.harness.tuning import tuned_randomized
-from xpca._bench import gpu
 from xpca._bench.gpu_peers import gpu_peers, sklearn_gpu_fit
 from xpca._bench.machine import HOST
 from xpca._bench.peers import is_partial_count

@@ -6,8 +6,9 @@ import backends
 import numpy as np
 import pytest
 
+from bench.harness import gpu
 from bench.harness.fits import race_fits, solver_contenders, xpca_fit
-from xpca._bench import gpu, workloads
+from xpca._bench import workloads
 from xpca._bench.machine import HOST
 from xpca._bench.race import ACCURATE_ERROR, baseline, ours, variant
 from xpca._bench.records import SIZES

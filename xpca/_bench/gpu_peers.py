@@ -18,14 +18,11 @@ from xpca._bench.workloads import Workload
 def gpu_peers(workload: Workload) -> list[Contender]:
     data, k = workload.data, workload.k
     fit, skip = partial(sklearn_gpu_fit, data, k), peers.covariance_skip(workload)
-    contenders = [
+    return [
         peer(DEFAULT, fit),
         peer("scikit-learn covariance_eigh", partial(fit, svd_solver="covariance_eigh"), skip=skip),
         replace(_cuml(data, workload.reference.count(k)), skip=skip),
     ]
-    if peers.is_partial_count(workload):
-        contenders.append(peers.torch_peer(workload))
-    return contenders
 
 
 def sklearn_gpu_fit(data: Any, k: float | None, **settings: Any) -> Any:

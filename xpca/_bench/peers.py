@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -31,15 +30,6 @@ def intelex_fit(data: Any, k: float | None) -> Any:
     return PCA(k, random_state=0).fit(data)
 
 
-def torch_fit(data: Any, k: Any, **settings: Any) -> SimpleNamespace:
-    import torch
-
-    torch.manual_seed(0)
-    # Its default q is 6 whatever is wanted, so q = k stands for the stock setting.
-    _, singular_values, _ = torch.pca_lowrank(torch.as_tensor(data), **{"q": k, **settings})
-    return SimpleNamespace(explained_variance_=singular_values[:k] ** 2 / (data.shape[0] - 1))
-
-
 def sklearn_twin(model: Any, dtype: Any = None) -> PCA:
     """scikit-learn's PCA holding a fitted xpca model, so that their methods do the same work."""
     twin = PCA(model.n_components_)
@@ -58,7 +48,7 @@ def warm_up() -> None:
     data = generate(2000, 100)
     for solver in ("full", "covariance_eigh", "arpack", "randomized"):
         sklearn_fit(data, 5, svd_solver=solver)
-    for module, fit in (("sklearnex", intelex_fit), ("torch", torch_fit)):
+    for module, fit in (("sklearnex", intelex_fit),):
         if find_spec(module):
             with warnings.catch_warnings(action="ignore"):
                 fit(data, 5)
@@ -80,11 +70,7 @@ def fit_peers(workload: Workload, thorough: bool = False) -> list[Contender]:
         return contenders
     fit = partial(intelex_fit, workload.data, workload.k)
     contenders.append(peer("scikit-learn-intelex", fit, needs="sklearnex"))
-    return [*contenders, torch_peer(workload)] if is_partial_count(workload) else contenders
-
-
-def torch_peer(workload: Workload) -> Contender:
-    return peer("torch.pca_lowrank", partial(torch_fit, workload.data, workload.k), needs="torch")
+    return contenders
 
 
 def _sklearn_stock(workload: Workload, thorough: bool) -> list[Contender]:

@@ -65,7 +65,8 @@ class RowSummary:
         return next((name for name, seen in self._classes.items() if 1 < len(seen) <= most), None)
 
     def _add(self, block: Block, measures: np.ndarray) -> None:
-        carried, scores, distances = block.carried, measures[:, :-2], measures[:, -2:]
+        carried: pa.Table = block.carried
+        scores, distances = measures[:, :-2], measures[:, -2:]
         if self.n_rows == 0 and carried is not None:
             self._choose_columns(carried)
         self.n_rows += len(measures)

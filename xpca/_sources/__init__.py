@@ -52,9 +52,10 @@ def open_source(
         return data
     limit = None if memory is None else parse_size(memory)
     if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
+        from xpca._sources.dask.parts import collection_parts
         from xpca._sources.dask.source import DaskSource
 
-        return DaskSource(data, weights, device, limit, progress)
+        return DaskSource(collection_parts(data, weights), device, limit, progress)
     view = None if isinstance(data, np.ndarray) else host_view(data)
     home = None if view is None else backend_of(data)
     reader = open_reader(data if view is None else view, names)

@@ -1,5 +1,6 @@
 """A real cluster of separate processes on the loopback interface."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -27,6 +28,7 @@ def cluster():
     with distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
+        resources={"licence": 1},
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
@@ -56,6 +58,30 @@ def test_sparse_chunks_with_weights_and_progress(client, capsys):
     pca.fit(data, sample_weight=da.from_array(weights, 500))
     reference.assert_contract(pca, counts, weights=weights, scores=False)
     assert "2.00k/2.00k" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["array", "frame"])
+def test_lazy_scores_keep_their_persisted_input_alive(client, kind):
+    data = da.from_array(X, (500, 40))
+    data = (data.to_dask_dataframe() if kind == "frame" else data).persist()
+    pca = xpca.PCA(4)
+    data = pca.fit_transform(data)
+    gc.collect()
+    client.submit(int, pure=False).result()  # By now the scheduler has heard of released futures.
+    reference.assert_scores(pca, data.compute(), reference.Reference(X))
+
+
+def test_the_inputs_resources_are_reserved_as_for_dasks_own_operations(client):
+    def require_licence(chunk):
+        assert distributed.get_worker().state.available_resources == {"licence": 0}
+        return chunk
+
+    with dask.annotate(resources={"licence": 1}):
+        data = da.from_array(X, (1000, 40)).map_blocks(require_licence, meta=X[:0])
+    with dask.config.set({"optimization.fuse.active": False}):  # Fusing drops annotations.
+        pca = xpca.PCA(4)
+        scores = pca.fit_transform(data).compute()
+    reference.assert_scores(pca, scores, reference.Reference(X))
 
 
 def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any
 
@@ -15,13 +16,14 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
+from dask.typing import Key
 from dask.utils import parse_bytes
 
 from xpca._backend import is_sparse
-from xpca._errors import InputError, Option
+from xpca._errors import InputError, Message, Option
 from xpca._sources.base import Layout, Reader
 from xpca._sources.checks import integer_bytes, require_matrix, result_type
-from xpca._sources.dask.graph import Graph, call
+from xpca._sources.dask.graph import call, current_client
 from xpca._sources.dask.worker import Part, chunk_part
 from xpca._sources.memory.frames import frame_reader
 from xpca._sources.weights import checked_weights
@@ -41,12 +43,22 @@ class Parts(ABC):
     """The rows in each part, or NaN."""
     client: Any = None
     """The client to run on, if not Dask's current scheduler."""
-    independent = False
-    """Whether the parts are known to share no tasks."""
+    collections: Sequence[Any] = ()
+    """The Dask collections whose chunks the parts are made of."""
 
     @abstractmethod
-    def graph(self) -> tuple[Graph, list[Any]]:
-        """A new graph, and for each part its `Part` or a task that gives it."""
+    def inputs(self) -> list[Any]:
+        """For each part, its `Part` or a task that gives it."""
+
+    @cached_property
+    def optimized_graphs(self) -> list[Mapping[Key, Any]]:
+        """The graphs of `collections`, as `compute` would run them."""
+        return [
+            each.__dask_optimize__(each.__dask_graph__(), each.__dask_keys__())
+            if isinstance(each, da.Array)
+            else each.__dask_graph__()
+            for each in self.collections
+        ]
 
     def no_rows(self, width: int, dtype: Float) -> Array:
         """An empty array of the library that results for these parts are in."""
@@ -72,8 +84,6 @@ def collection_parts(collection: Any, weights: Any) -> Parts:
 
 
 class Shards(Parts):
-    independent = True
-
     def __init__(self, shards: Sequence[Reader], client: Any) -> None:
         self._shards, self.client = shards, client
         layouts = [shard.layout for shard in shards]
@@ -84,48 +94,45 @@ class Shards(Parts):
             n_rows=_total(self.sizes), dtype=dtype, integer_bytes=max(sizes) if all(sizes) else 0
         )
 
-    def graph(self) -> tuple[Graph, list[Any]]:
-        return {}, [Part(shard) for shard in self._shards]
+    def inputs(self) -> list[Any]:
+        return [Part(shard) for shard in self._shards]
 
 
 class _Chunks(Parts):
-    def __init__(self, delayed: Sequence[Sequence[Any]], sizes: tuple[float, ...], weights: Any):
-        """`delayed` holds each part's chunks, from left to right."""
-        self._graph: Graph = dict(delayed[0][0].dask)
-        self._chunks = [[TaskRef(chunk.key) for chunk in row] for row in delayed]
-        self.sizes = sizes
-        self._part_weights: list[Any] = [None] * len(sizes)
+    def __init__(
+        self, collection: Any, keys: Sequence[Any], sizes: tuple[float, ...], weights: Array
+    ) -> None:
+        """`keys` holds each part's chunks, from left to right."""
+        self.collections, self._keys, self.sizes = [collection], keys, sizes
         self._weights = weights
-        if weights is not None:
-            self._part_weights = self._add_weights(weights, [row[0] for row in delayed])
+        self._part_weights = [None] * len(sizes) if weights is None else self._split(weights)
 
-    def graph(self) -> tuple[Graph, list[Any]]:
+    def inputs(self) -> list[Any]:
         starts = accumulate(self.sizes, initial=0)
-        inputs = [
-            call(partial(chunk_part, self.layout, index, start, size), weights, *chunks)
-            for index, (start, size, chunks, weights) in enumerate(
-                zip(starts, self.sizes, self._chunks, self._part_weights, strict=False)
+        return [
+            call(partial(chunk_part, self.layout, index, start, size), weights, *map(TaskRef, keys))
+            for index, (start, size, keys, weights) in enumerate(
+                zip(starts, self.sizes, self._keys, self._part_weights, strict=False)
             )
         ]
-        return dict(self._graph), inputs
 
     def all_weights(self) -> np.ndarray | None:
         return None if self._weights is None else checked_weights(self._weights)
 
-    def _add_weights(self, weights: Any, firsts: list[Any]) -> list[Any]:
+    def _split(self, weights: Array) -> list[Any]:
         """Each part's weights, or a reference to them."""
         lazy = dask.is_dask_collection(weights)
         if lazy:
             weights = _lazy_vector(weights)
             unknown = _total(self.sizes) is None and math.isnan(weights.size)
             if unknown and weights.npartitions == len(self.sizes):
-                # Cut from the same table, most likely. Each task checks that its lengths agree.
+                # They probably come from the same table. Each task checks that the lengths agree.
                 return self._add_chunks(weights)
             weights = weights.copy().compute_chunk_sizes() if math.isnan(weights.size) else weights
         else:
             weights = checked_weights(weights)
         if _total(self.sizes) is None:
-            self.sizes = _measured(firsts, axis=0)
+            self.sizes = _measured(self.collections[0], axis=0)
         if len(weights) != sum(self.sizes):
             raise InputError(
                 Option("sample_weight"),
@@ -136,10 +143,9 @@ class _Chunks(Parts):
             return self._add_chunks(weights.rechunk((self.sizes,)))
         return np.split(weights, np.cumsum(self.sizes)[:-1])
 
-    def _add_chunks(self, vector: da.Array) -> list[Any]:
-        delayed = vector.to_delayed()
-        self._graph.update(delayed[0].dask)
-        return [TaskRef(chunk.key) for chunk in delayed]
+    def _add_chunks(self, vector: Array) -> list[Any]:
+        self.collections = [*self.collections, vector]
+        return list(map(TaskRef, vector.__dask_keys__()))
 
 
 class _ArrayChunks(_Chunks):
@@ -150,9 +156,10 @@ class _ArrayChunks(_Chunks):
         sparse = is_sparse(meta) or compat.is_pydata_sparse_array(meta)
         self._dense_meta = meta.data if sparse else meta
         array = array if sparse else _in_joinable_rows(array)
-        delayed = array.to_delayed()
-        super().__init__(delayed, array.chunks[0], weights)
-        n_columns = _total(array.chunks[1]) or sum(_measured(delayed[0], axis=1))
+        if compat.is_cupy_array(self._dense_meta):
+            _require_cupy_transport()
+        super().__init__(array, array.__dask_keys__(), array.chunks[0], weights)
+        n_columns = _total(array.chunks[1]) or sum(_measured(array, axis=1))
         row_bytes = n_columns * array.dtype.itemsize * (2 * _USUAL_DENSITY if sparse else 1)
         self.layout = Layout(
             _total(self.sizes),
@@ -178,7 +185,7 @@ class _ArrayChunks(_Chunks):
         if math.isnan(array.size):
             return None
         (height, width), (n_rows, n_columns) = array.chunksize, array.shape
-        # Whole columns must not make for much larger tasks than whole rows do.
+        # A task for whole columns must not be much larger than one for whole rows.
         largest = max(height * n_columns, _joinable_bytes() / array.dtype.itemsize)
         return _ArrayChunks(array.T, None) if width * n_rows <= largest else None
 
@@ -190,8 +197,9 @@ class _Partitions(_Chunks):
         example = frame_reader(meta_nonempty(make_meta(frame)))
         if example is None:
             raise ValueError("Only data frames of pandas partitions are read. Use to_dask_array().")
-        delayed = [[partition] for partition in frame.to_delayed()]
-        super().__init__(delayed, (math.nan,) * len(delayed), weights)
+        frame = frame.optimize()
+        keys = [[key] for key in frame.__dask_keys__()]
+        super().__init__(frame, keys, (math.nan,) * len(keys), weights)
         seconds = example.layout.row_bytes / _CHUNK_BYTES_PER_SECOND
         self.layout = example.layout._replace(n_rows=_total(self.sizes), read_seconds=seconds)
 
@@ -200,9 +208,32 @@ def _total(sizes: Sequence[float]) -> int | None:
     return None if math.isnan(sum(sizes)) else int(sum(sizes))
 
 
-def _measured(chunks: Sequence[Any], axis: int) -> tuple[int, ...]:
-    """The sizes of delayed chunks. It takes a pass over them."""
+def _measured(collection: Any, axis: int) -> tuple[int, ...]:
+    """The sizes of the chunks along `axis`. This computes the first column or row of them."""
+    chunks = collection.to_delayed()
+    if isinstance(collection, da.Array):
+        chunks = chunks[0] if axis else chunks[:, 0]
     return dask.compute(*(chunk.shape[axis] for chunk in chunks))
+
+
+def _require_cupy_transport() -> None:
+    """Dask retries for ever if it can't send a CuPy array to another process."""
+    client = current_client()
+    if client is None or client.scheduler.address.startswith("inproc:"):
+        return
+    if not (_has_cupy_transport() and all(client.run(_has_cupy_transport).values())):
+        raise ImportError(
+            Message(
+                "Dask needs Numba or RMM to send CuPy chunks between processes. Run `pip install "
+                "numba-cuda` for the client and each worker, or keep the chunks in NumPy and pass ",
+                Option("device", "cuda"),
+                ".",
+            )
+        )
+
+
+def _has_cupy_transport() -> bool:
+    return any(map(find_spec, ("numba", "rmm")))
 
 
 def _joinable_bytes() -> int:

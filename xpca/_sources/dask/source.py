@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
+
+import dask.array as da
+from dask.highlevelgraph import HighLevelGraph
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget
 from xpca._sources.base import Block, NoRowsError, Reader, Resources, Source, Work
 from xpca._sources.dask.graph import Graph, add_layer, add_merges, call, first, run_in_order
-from xpca._sources.dask.parts import Parts, Shards, collection_parts
+from xpca._sources.dask.parts import Parts, Shards
 from xpca._sources.dask.worker import (
     Job,
     Merged,
@@ -32,8 +35,8 @@ T = TypeVar("T")
 _MOST_STEPS = 64
 
 
-class _PartsSource(Source):
-    """The client's side of every pass. It works with NumPy, whatever the workers have."""
+class DaskSource(Source):
+    """The client's side of every pass. It needs only NumPy, whatever the workers use."""
 
     def __init__(
         self, parts: Parts, device: str | None, memory: int | None, progress: bool | str
@@ -45,7 +48,7 @@ class _PartsSource(Source):
 
     @property
     def device(self) -> str:
-        """Each task chooses its own, so only a pass tells."""
+        """Each task chooses its own device, so this is known only after a pass."""
         return ", ".join(sorted(self._devices_used)) or "the workers"
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
@@ -63,7 +66,8 @@ class _PartsSource(Source):
                 else:
                     advance(result)
 
-            run_in_order(graph, [*counts, root], receive, self._parts.client, work.result_bytes)
+            upstream, client = self._parts.optimized_graphs, self._parts.client
+            run_in_order(graph, upstream, [*counts, root], receive, client, work.result_bytes)
         if not merged[0].rows:
             raise NoRowsError
         self._devices_used |= merged[0].devices
@@ -81,22 +85,23 @@ class _PartsSource(Source):
                     sink(block, result)
                     advance(block.values.shape[0])
 
-            apart = self._parts.independent
-            run_in_order(graph, leaves, receive, self._parts.client, independent=apart)
+            upstream, client = self._parts.optimized_graphs, self._parts.client
+            run_in_order(graph, upstream, leaves, receive, client, independent=not upstream)
         if empty:
             raise NoRowsError
 
     def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
-        import dask.array
-
         meta = self._parts.no_rows(width, dtype)
         graph, leaves = self._graph(partial(collect_part, empty=meta), f, work)
-        return dask.array.Array(graph, leaves[0].key[0], (self._parts.sizes, (width,)), meta=meta)
+        # The input's own layers keep its persisted chunks alive, and its annotations.
+        name = leaves[0].key[0]
+        layers = HighLevelGraph.from_collections(name, graph, self._parts.collections)
+        return da.Array(layers, name, (self._parts.sizes, (width,)), meta=meta)
 
     def transposed(self) -> Source | None:
         if (parts := self._parts.transposed()) is None:
             return None
-        return _PartsSource(parts, self._device, self._memory, self.resources.progress)
+        return DaskSource(parts, self._device, self._memory, self.resources.progress)
 
     @property
     def weights(self) -> Array | None:
@@ -106,13 +111,15 @@ class _PartsSource(Source):
         self, run: Callable[..., Any], f: Callable[[Block], Any], work: Work
     ) -> tuple[Graph, list[Any]]:
         """A graph with a task of `run` for each part, and references to those tasks."""
-        graph, inputs = self._parts.graph()
+        graph: Graph = {}
         # One node, so that the arrays in `f` travel once to each worker.
         job = Job(f, work._replace(held_bytes=0), self._device, self._memory)
         (shared,) = add_layer(graph, "job", [call(first, job)])
-        return graph, add_layer(graph, "part", [call(run, shared, part) for part in inputs])
+        return graph, add_layer(
+            graph, "part", [call(run, shared, part) for part in self._parts.inputs()]
+        )
 
-    def _bar(self, work: Work) -> Any:
+    def _bar(self, work: Work) -> AbstractContextManager[Callable[[int], object]]:
         return progress_bar(self.resources.progress, work.label, self.layout.n_rows)
 
 
@@ -120,20 +127,6 @@ def _accepted(result: T | ValueError) -> T:
     if isinstance(result, ValueError):
         raise result
     return result
-
-
-class DaskSource(_PartsSource):
-    """A Dask array or data frame, on the scheduler that its `compute` would use."""
-
-    def __init__(
-        self,
-        collection: Any,
-        weights: Any,
-        device: str | None,
-        memory: int | None,
-        progress: bool | str,
-    ) -> None:
-        super().__init__(collection_parts(collection, weights), device, memory, progress)
 
 
 @contextmanager
@@ -153,4 +146,4 @@ def cluster_source(
             warnings.warn(
                 f"The scheduler at {address} has no workers. Waiting for one.", stacklevel=1
             )
-        yield _PartsSource(Shards(shards, client), device, memory, progress)
+        yield DaskSource(Shards(shards, client), device, memory, progress)

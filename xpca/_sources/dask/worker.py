@@ -37,7 +37,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A run of rows. Its blocks are moved on by `start`, or said to be from `place`."""
+    """A run of rows, with the index of its first row or else the name of its chunk."""
 
     reader: Reader | None
     """None if there are no rows."""
@@ -95,7 +95,7 @@ def _joined(chunks: list[Any]) -> Any:
 
 
 def _require_declared(values: Any, layout: Layout, size: float, place: str) -> None:
-    """Dask takes a collection's shape and columns on trust."""
+    """Dask doesn't check that chunks have the shape and columns that the collection declares."""
     declared = (values.shape[0] if math.isnan(size) else size, layout.n_columns)
     if values.shape[0] == 0 == declared[0]:
         return
@@ -112,7 +112,7 @@ def _require_declared(values: Any, layout: Layout, size: float, place: str) -> N
 
 
 def outcome(run: Callable[..., Any], *arguments: Any) -> Any:
-    """The result, or the refusal. Raised here, that of a later part could overtake it."""
+    """The result or the error. Errors are returned, so that the client raises the first part's."""
     try:
         return run(*arguments)
     except ValueError as error:

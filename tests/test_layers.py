@@ -86,7 +86,15 @@ def test_no_solver_knows_a_kind_of_backend_or_source():
 
 
 def test_the_public_names():
-    assert sorted(xpca.__all__) == ["Files", "KernelPCA", "PCA", "ascent", "load", "plot"]
+    assert sorted(xpca.__all__) == [
+        "Files",
+        "KernelPCA",
+        "PCA",
+        "ascent",
+        "load",
+        "plot",
+        "varimax",
+    ]
     assert set(xpca.__all__) <= set(dir(xpca))
     for name in xpca.__all__:
         assert getattr(xpca, name).__doc__

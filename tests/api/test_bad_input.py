@@ -191,8 +191,8 @@ def test_an_unfitted_model_has_no_results(method):
 @pytest.mark.parametrize("method", ["fit", "fit_transform", "partial_fit"])
 def test_a_failed_fit_leaves_the_earlier_model(X, method):
     pca = xpca.PCA(2).fit(X)
-    for bad in (spoiled(X, np.nan), spoiled(np.hstack([X, X]), np.nan), X[:0]):
-        with pytest.raises(ValueError, match=r"NaN|features|no rows"):
+    for bad in (spoiled(X, np.nan), spoiled(np.hstack([X, X]), np.nan), X[:, :0]):
+        with pytest.raises(ValueError, match=r"NaN|feature"):
             getattr(pca, method)(bad)
         reference.assert_contract(pca, X)
 

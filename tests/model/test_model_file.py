@@ -111,8 +111,8 @@ def test_named_arrays_survive_and_unknown_entries_are_ignored(path):
 
 
 def test_a_newer_version_is_refused(path):
-    rewrite(path, {"version": 2}, components=None)
-    with pytest.raises(ValueError, match=r"version 2, newer .* Upgrade"):
+    rewrite(path, {"version": 3}, components=None)
+    with pytest.raises(ValueError, match=r"version 3, newer .* Upgrade"):
         xpca.load(path)
 
 

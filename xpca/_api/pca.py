@@ -1,29 +1,48 @@
-"""`xpca.PCA`, which checks arguments and calls down."""
+"""`xpca.PCA`: the public interface, which checks arguments and leaves the work to lower layers."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import fields, replace
 from functools import wraps
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import clone
 from sklearn.utils import Tags
 
-from xpca._api.arguments import seed_of, solver_of
-from xpca._api.fitted import Fitted, State, warn_if_short
-from xpca._backend import CPU
+from xpca._api.estimator import RandomState, seed_of, warn_if_short
+from xpca._api.fitted import FittedAttributes
+from xpca._api.state import State
+from xpca._errors import InputError, Option
 from xpca._fit.batches import Accumulated, require_incremental
 from xpca._fit.driver import fit
+from xpca._fit.truncation import truncate
 from xpca._model import apply, gaussian
-from xpca._model.columns import require_same_columns, warn_if_unnamed
-from xpca._model.model import NUMBERED_COLUMNS, Model
+from xpca._model.columns import are_names, require_same_columns, warn_if_unnamed
+from xpca._model.file import write_model
+from xpca._model.loadings import loadings
+from xpca._model.model import Model
 from xpca._options import Options, require_choice
-from xpca._sources import Source, open_source
+from xpca._output import check_output, input_files, write_rows
+from xpca._output.rows import score_names
+from xpca._sources import NoRowsError, Source
 from xpca._types import Array
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from sklearn.base import TransformerMixin
 
-class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+_SVD_SOLVERS = {
+    "auto": "auto",
+    "full": "svd",
+    "covariance_eigh": "eigh",
+    "arpack": "krylov",
+    "randomized": "krylov",
+}
+
+
+class PCA(FittedAttributes):
     """Principal component analysis at a checked accuracy.
 
     `X` is an array of any Array API library, a nested list, a data frame, a sparse matrix, a Dask
@@ -46,7 +65,7 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     device : None, "cpu", "cuda", "cuda:N" or "auto"
         Where the work is done. None is where the data is, and "auto" takes a GPU if it pays.
     precision : "auto", "full" or "mixed"
-        "mixed" starts with rough, fast products, and refines until `tol` holds.
+        The type of the large products. "full" rules out fewer bits than the data has.
     memory : int, str or None
         The working-memory budget, in bytes or as text such as "2GB".
     missing : "error" or "impute"
@@ -55,8 +74,28 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Seeds the iterative solvers' start.
     progress : "auto" or bool
         "auto" shows a bar on long work at a terminal or in a notebook.
-    svd_solver, copy
-        For scikit-learn code. `svd_solver` names a `solver`. The input is never changed.
+    svd_solver, copy, iterated_power, n_oversamples, power_iteration_normalizer
+        For scikit-learn code. `svd_solver` names a `solver`, and the others have no effect.
+
+    Attributes
+    ----------
+    components_ : array
+        Components × features: the axes, as orthonormal rows by falling variance.
+    explained_variance_, explained_variance_ratio_, singular_values_ : array
+        Each axis's variance, its share of the total, and its singular value.
+    mean_, scale_ : array
+        What is subtracted from each column, and what it is then divided by.
+    report_ : Report
+        The solver that ran, its passes over the data, and each component's residual.
+
+    Examples
+    --------
+    >>> import xpca
+    >>> pca = xpca.PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+    >>> pca.components_
+    array([[0.6, 0.8]])
+    >>> pca.transform([[9, 12]])
+    array([[10.]])
     """
 
     def __init__(
@@ -72,10 +111,13 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         precision: str = "auto",
         memory: int | str | None = None,
         missing: str = "error",
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         progress: bool | str = "auto",
         svd_solver: str = "auto",
         copy: bool = True,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.solver = solver
@@ -91,180 +133,338 @@ class PCA(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.progress = progress
         self.svd_solver = svd_solver
         self.copy = copy
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the components. With weights, those of `numpy.cov(X.T, aweights=sample_weight)`."""
+    def fit(self, X: object, y: object = None, sample_weight: Array | None = None) -> Self:
+        """Find the components. A fit that fails leaves the earlier model as it was.
+
+        Parameters
+        ----------
+        X
+            Samples × features, in any form that `PCA` lists.
+        y
+            Ignored.
+        sample_weight : array or None
+            A weight for each row, as in `numpy.cov(X.T, aweights=sample_weight)`.
+
+        Returns
+        -------
+        PCA
+            This estimator.
+        """
         self._fit(X, sample_weight)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        source = self._fit(X, sample_weight)
-        return apply.Scores(self._model).run(source)
+    def fit_transform(
+        self, X: object, y: object = None, sample_weight: Array | None = None
+    ) -> Array:
+        """`fit` to `X`, and return its scores as `transform` gives them."""
+        source = self._fit(X, sample_weight, reads_again=True)
+        return apply.Scores(self._model).run(source, X)
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add a batch of any size. The result is that of one `fit` on all batches."""
-        options = self._options()
-        earlier = self._state.accumulated() if self.__sklearn_is_fitted__() else None
-        names = None if earlier is None else earlier.layout.names
-        source = self._open(X, sample_weight, names and tuple(map(str, names)))
-        if earlier is not None:
-            require_same_columns(source.layout, earlier.layout.n_columns, names)
-        batch = Accumulated.of_source(source, options)
-        merged = batch if earlier is None else earlier.merged(batch, options)
-        self._state = State(merged, source.layout.home)
+    def partial_fit(self, X: object, y: object = None, sample_weight: Array | None = None) -> Self:
+        """Add a batch of any size. The result is that of one `fit` on all batches.
+
+        It takes the parameters of `fit`, and returns this estimator.
+
+        Examples
+        --------
+        >>> PCA(1).partial_fit([[0, 0]]).partial_fit([[3, 4], [6, 8]]).explained_variance_
+        array([25.])
+        """
+        options, state = self._options(), vars(self).get("_state")
+        earlier = state and state.accumulated()
+        try:
+            source = self._open(X, sample_weight, like=state)
+            if earlier:
+                require_same_columns(source.layout, earlier.layout.n_columns, earlier.layout.names)
+            batch = Accumulated.of_source(source, options)
+        except NoRowsError:
+            return self
+        inputs = (state.inputs if state else frozenset()).union(input_files(source))
+        merged = earlier.merged(batch, options) if earlier else batch
+        self._state = State(merged, source.layout.home, inputs)
         return self
 
     def merge(self, other: PCA) -> Self:
-        """A new model of both models' rows, with this one's parameters."""
+        """The model of both models' rows. Each must have its stored covariance.
+
+        Parameters
+        ----------
+        other : PCA
+            A model of other rows with the same columns.
+
+        Returns
+        -------
+        PCA
+            A new estimator, with this one's parameters.
+
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [3, 4]]).merge(PCA(1).fit([[6, 8], [9, 12]])).mean_
+        array([4.5, 6. ])
+        """
         if not isinstance(other, PCA):
             raise TypeError(f"merge takes another xpca.PCA, not {type(other).__name__}.")
-        options = self._options()
+        options, ours, theirs = self._options(), self._fitted, other._fitted
         require_incremental(options, self.n_features_in_)
-        both = self._fitted.accumulated().merged(other._fitted.accumulated(), options)
+        both = ours.accumulated().merged(theirs.accumulated(), options)
         merged = clone(self)
-        merged._state = State(both, self._state.home)
+        merged._state = State(both, ours.home, ours.inputs | theirs.inputs)
         return merged
 
-    def transform(self, X: Any, out: Any = None) -> Array:
-        """The scores. With `out`, a path or an array, they are streamed there."""
-        scores = apply.Scores(self._model)
+    def truncate(self, n_components: int | float | str | None) -> Self:
+        """The model that a fit with another `n_components` gives, without reading the data.
+
+        Parameters
+        ----------
+        n_components : int, float, "mle", "threshold" or None
+            As for `PCA`. More components than this model has need its stored covariance.
+
+        Returns
+        -------
+        PCA
+            A new estimator. This one is unchanged.
+
+        Examples
+        --------
+        >>> PCA().fit([[0, 0], [3, 4], [6, 9]]).truncate(0.99).n_components_
+        1
+        """
+        model = truncate(self._model, n_components)
+        warn_if_short(model.report, stacklevel=3)
+        truncated = clone(self).set_params(n_components=n_components)
+        truncated._state = replace(self._state, result=model)
+        return truncated
+
+    def transform(self, X: object, out: object = None, *, escape_formulas: bool = True) -> Array:
+        """Project rows onto the components. A PyTorch tensor keeps its gradient.
+
+        Parameters
+        ----------
+        X
+            Rows with the fitted columns, in any form that `fit` takes.
+        out : path, array or None
+            Where to stream the scores, so that they need not fit in memory.
+        escape_formulas : bool
+            In a CSV or TSV `out`, keep spreadsheets from running carried text such as "=1+1".
+
+        Returns
+        -------
+        array
+            Rows × components, in the library of `X`. With `out`, that is returned.
+        """
+        scores, source = apply.Scores(self._model), self._rows(X)
         if out is None:
-            return scores.run(self._rows(X))
-        from xpca._output import write_rows
+            return scores.run(source, X)
+        return write_rows(source, scores, out, escape_formulas)
 
-        return write_rows(self._rows(X), scores, out)
+    def inverse_transform(self, X: object) -> Array:
+        """Turn the scores `X`, rows × components, back into rows in the original units."""
+        return apply.Inverse(self._model).run(self._open(X), X)
 
-    def inverse_transform(self, X: Any) -> Array:
-        """Scores back in the original units."""
-        return apply.Inverse(self._model).run(self._open(X))
+    def reconstruct(self, X: object) -> Array:
+        """What the components keep of each row of `X`, in the original units.
 
-    def reconstruct(self, X: Any) -> Array:
-        """What the components keep of each row, in the original units."""
-        return apply.Reconstruction(self._model).run(self._rows(X))
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [2, 2]]).reconstruct([[1, 3]])
+        array([[2., 2.]])
+        """
+        return apply.Reconstruction(self._model).run(self._rows(X), X)
 
-    def reconstruction_error(self, X: Any) -> Array:
+    def reconstruction_error(self, X: object) -> Array:
         """Each row's squared distance from its reconstruction, in scaled units under `scale`."""
-        return apply.SquaredErrors(self._model).run(self._rows(X))[:, 0]
+        return apply.SquaredErrors(self._model).run(self._rows(X), X)[:, 0]
 
-    def hotelling_t2(self, X: Any) -> Array:
-        """Each row's squared distance from the mean within the components, in their spreads."""
-        return apply.HotellingT2(self._model).run(self._rows(X))[:, 0]
+    def hotelling_t2(self, X: object) -> Array:
+        """Each row's T²: the sum of its squared scores, each over that component's variance."""
+        return apply.HotellingT2(self._model).run(self._rows(X), X)[:, 0]
 
     def control_limits(
-        self, alpha: float = 0.05, X: Any = None, sample_weight: Any = None
+        self, alpha: float = 0.05, X: object = None, sample_weight: Array | None = None
     ) -> tuple[float, float]:
-        """The T² and the squared error that a share `alpha` of new rows exceed.
+        """The limits above which `hotelling_t2` and `reconstruction_error` mark an outlier.
 
-        The training data and its weights are needed only if the model kept no d × d state.
+        Parameters
+        ----------
+        alpha : float
+            The share of ordinary new rows that exceed each limit.
+        X, sample_weight
+            The training data and its weights. A model with a stored covariance needs neither.
+
+        Returns
+        -------
+        t2_limit, error_limit : float
         """
         from xpca._fit.limits import control_limits
 
         source = None if X is None else self._rows(X, sample_weight)
         return control_limits(self._model, alpha, source)
 
-    def score_samples(self, X: Any) -> Array:
-        """Each row's log-likelihood under probabilistic PCA, in the original units."""
-        return apply.LogLikelihoods(self._model).run(self._rows(X))[:, 0]
+    def score_samples(self, X: object) -> Array:
+        """Each row's log-likelihood under probabilistic PCA, in the original units.
 
-    def score(self, X: Any, y: Any = None) -> float:
+        If the training data lay in a subspace, it is the density within that, and −inf outside.
+        """
+        return apply.LogLikelihoods(self._model).run(self._rows(X), X)[:, 0]
+
+    def score(self, X: object, y: object = None) -> float:
         """The mean of `score_samples`."""
         return apply.LogLikelihoods(self._model).mean(self._rows(X))
 
     def get_covariance(self) -> Array:
-        """The covariance under probabilistic PCA, in the original units."""
-        return self._exported(gaussian.covariance(self._model), own=True)
+        """Features × features: the covariance under probabilistic PCA, in the original units."""
+        return self._exported(gaussian.covariance(self._model), writable=True)
 
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance`."""
-        return self._exported(gaussian.precision(self._model), own=True)
+        """The inverse of `get_covariance`, or its pseudo-inverse where that is singular."""
+        return self._exported(gaussian.precision(self._model), writable=True)
 
-    def loadings_table(self) -> Any:
-        """`loadings_` as a pandas frame, labelled by feature and component."""
+    def loadings_table(self, kind: str = "loading") -> pd.DataFrame:
+        """How each feature relates to each component.
+
+        Parameters
+        ----------
+        kind : "loading", "axis", "correlation" or "contribution"
+            `loadings_`; the transposed `components_`; each feature's correlation with each score
+            in the training data; or each feature's share of an axis, which add up to 1.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Features × components, with their names.
+
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [3, 4]]).loadings_table("contribution")
+            PC1
+        0  0.36
+        1  0.64
+        """
         import pandas as pd
 
-        from xpca._output.rows import score_names
+        table = loadings(self._model, kind)
+        return pd.DataFrame(table, self._model.names, score_names(table.shape[1]))
 
+    def to_linear(self) -> tuple[Array, Array]:
+        """`transform` as one linear map, for FAISS, `torch.nn.Linear` and the like.
+
+        Returns
+        -------
+        weight, bias : array
+            Components × features, and one number for each component. The scores of rows without
+            NaN are `X @ weight.T + bias`.
+
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [6, 8]]).to_linear()
+        (array([[0.6, 0.8]]), array([-5.]))
+        """
+        weight, bias = self._model.linear_map()
+        return self._exported(weight, writable=True), self._exported(bias, writable=True)
+
+    def to_sklearn(self) -> TransformerMixin:
+        """`transform` as fitted scikit-learn objects, which need no xpca and convert to ONNX.
+
+        Returns
+        -------
+        sklearn.decomposition.PCA or sklearn.pipeline.Pipeline
+            A pipeline if the model scales or prepares its data.
+
+        Examples
+        --------
+        >>> PCA(1).fit([[0, 0], [6, 8]]).to_sklearn().transform([[9, 12]])
+        array([[10.]])
+        """
+        from xpca._api.export import to_sklearn
+
+        return to_sklearn(self._model)
+
+    def save(self, path: str | os.PathLike[str], *, covariance: bool | None = None) -> None:
+        """Write the model to one file without a pickle, for `xpca.load`.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace. One that the model was fitted on is refused.
+        covariance : bool or None
+            Whether to include the d × d covariance, which `partial_fit` and `merge` need. None
+            does so up to 256 columns, after either method, and for the solvers "eigh" and "svd".
+        """
+        require_choice("covariance", covariance, (None, True, False))
         model = self._model
-        columns = score_names(len(model.components))
-        return pd.DataFrame(model.loadings, index=model.names, columns=columns)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one pickle-free file, for `xpca.load`."""
-        from xpca._model.file import write_model
-
-        write_model(self._model, path)
+        if covariance and model.moments is None:
+            raise InputError(
+                "This fit formed no covariance to save. Fit with ", Option("solver", "eigh"), "."
+            )
+        check_output(path, self._state.inputs)
+        write_model(model, path, covariance=covariance)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = self.missing != "impute"
         tags.input_tags.allow_nan = self.missing == "impute"
         return tags
 
     @classmethod
     def _from_model(cls, model: Model) -> Self:
-        arguments = asdict(model.options)
+        arguments = {each.name: getattr(model.options, each.name) for each in fields(Options)}
         pca = cls(random_state=arguments.pop("seed"), **arguments)
-        pca._state = State(model, CPU)
+        pca._state = State(model)
         return pca
 
     def _options(self) -> Options:
-        return Options(
-            self.n_components,
-            solver_of(self.solver, self.svd_solver),
-            self.scale,
-            self.whiten,
-            self.tol,
-            self.max_iter,
-            self.precision,
-            self.missing,
-            seed_of(self.random_state),
-        )
+        arguments = dict(vars(self), solver=self._solver(), seed=seed_of(self.random_state))
+        return Options(**{each.name: arguments[each.name] for each in fields(Options)})
 
-    def _fit(self, X: Any, weights: Any) -> Source:
-        options = self._options()
-        source = self._open(X, weights)
+    def _solver(self) -> str:
+        require_choice("svd_solver", self.svd_solver, tuple(_SVD_SOLVERS))
+        alias = _SVD_SOLVERS[self.svd_solver]
+        if "auto" not in (self.solver, alias) and self.solver != alias:
+            ours, theirs = Option("solver", self.solver), Option("svd_solver", self.svd_solver)
+            raise InputError(ours, " and ", theirs, " disagree. Pass one.")
+        return alias if self.solver == "auto" else self.solver
+
+    def _fit(self, X: object, weights: Array | None, reads_again: bool = False) -> Source:
+        options, source = self._options(), self._open(X, weights)
+        if reads_again and source.layout.single_pass:
+            raise InputError(
+                "fit_transform reads the data twice, and these batches can be read only once. "
+                "Pass a list of them, or call fit and then transform, each on a new iterator."
+            )
         model = fit(source, options)
-        warn_if_short(model)
-        self._state = State(model, source.layout.home)
+        warn_if_short(model.report)
+        self._state = State(model, source.layout.home, frozenset(input_files(source)))
         return source
 
-    def _open(self, X: Any, weights: Any = None, names: tuple[str, ...] | None = None) -> Source:
-        require_choice("progress", self.progress, ("auto", True, False))
-        return open_source(
+    def _open(self, X: object, weights: Array | None = None, like: State | None = None) -> Source:
+        """From a file, this takes the columns of the fit `like`."""
+        labels = like.labels if like else None
+        return self._source(
             X,
             weights=weights,
-            device=self.device,
-            memory=self.memory,
-            progress=self.progress,
-            names=names,
+            names=labels if are_names(labels) else None,
             width=self.n_components if isinstance(self.n_components, int) else None,
         )
 
-    def _rows(self, X: Any, weights: Any = None) -> Source:
-        """A source of rows with the fitted columns."""
-        model = self._model
-        names = None if NUMBERED_COLUMNS in model.extras else model.names
-        source = self._open(X, weights, names)
-        warn_if_unnamed(source.layout, names)
+    def _rows(self, X: object, weights: Array | None = None) -> Source:
+        source = self._open(X, weights, like=self._fitted)
+        warn_if_unnamed(source.layout, self._labels)
         return source
 
 
-def _unframed_with_out(framed: Any) -> Any:
+def _unframed_with_out(framed: Callable[..., Array]) -> Callable[..., Array]:
     """scikit-learn's `set_output` would make a frame of whatever `transform` returns."""
 
     @wraps(framed)
-    def transform(self: PCA, X: Any, out: Any = None) -> Array:
-        return framed(self, X) if out is None else framed.__wrapped__(self, X, out)
+    def transform(self: PCA, X: object, out: object = None, **writing: bool) -> Array:
+        method = framed if out is None else framed.__wrapped__  # type: ignore[attr-defined]
+        return method(self, X, out, **writing)
 
     return transform
 
 
 PCA.transform = _unframed_with_out(PCA.transform)  # type: ignore[method-assign]
-
-
-def load(path: str | os.PathLike[str]) -> PCA:
-    """The model that `PCA.save` or the command wrote to `path`."""
-    from xpca._model.file import read_model
-
-    return PCA._from_model(read_model(path))

@@ -96,7 +96,6 @@ def fit_kernel(
         vectors=vectors.astype(layout.dtype, order="C"),
         weights=_widened(found.weights, count) * signs,
         offset=scores.mean(axis=0),
-        dtype=layout.dtype,
         names=layout.names,
         report=_report(found, route, goal, count, source.device, started),
     )

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from xpca._accuracy import allowed_residual, default_tol, negligible_variance
+from xpca._accuracy import negligible_variance
 from xpca._backend import to_numpy
 from xpca._backend.cpu.threads import BLAS_THREADS
 from xpca._fit.driver import fit_complete
 from xpca._fit.quantiles import hotelling_limit, limits_from_spectrum
 from xpca._model.apply import HotellingT2, SquaredErrors
 from xpca._model.gaps import Completion
-from xpca._model.model import Model
+from xpca._model.model import ROUNDING_MARGIN, Model
 from xpca._operators import cost
 from xpca._operators.gram import Gram
 from xpca._operators.held import Factor, Matrix
@@ -38,8 +38,6 @@ _MOST_ROWS_TO_REFIT = 80
 # A residual this far above a matrix's rounding is read from it as it is.
 _RESOLVED = 1e3
 _SAME_DATA = 1e-3
-# Puts the limit for an error that is only rounding out of its reach.
-_ROUNDING_MARGIN = 25
 
 
 def control_limits(model: Model, alpha: float, source: Source | None) -> tuple[float, float]:
@@ -50,7 +48,7 @@ def control_limits(model: Model, alpha: float, source: Source | None) -> tuple[f
     if model.moments is not None:
         standardising = Standardising.of(model.moments, model.scale is not None)
         if not standardising.max_rank:
-            return 0.0, _rounding_limit(model)
+            return 0.0, model.rounding_limit()
         return _from_operator(
             model, alpha, held_covariance(model.moments, standardising), standardising
         )
@@ -71,7 +69,7 @@ def _from_rows(model: Model, alpha: float, source: Source) -> tuple[float, float
     standardising = Standardising.of(take_moments(source, "columns", "float64", scale), scale)
     _require_training_data(model, standardising, origin)
     if not standardising.max_rank:
-        return 0.0, _rounding_limit(model)
+        return 0.0, model.rounding_limit()
 
     n_rows, width = model.n_samples, len(model.mean)
     affordable = min(n_rows, width) <= _LARGEST_SPECTRUM
@@ -124,7 +122,7 @@ def _from_operator(
             "row's error. Fit fewer components."
         )
     if len(shares) <= count:
-        error = _rounding_limit(model) + _ROUNDING_MARGIN * hidden * standardising.trace
+        error = model.rounding_limit() + ROUNDING_MARGIN * hidden * standardising.trace
         return hotelling_limit(count, freedom, alpha), error
     freedom = max(freedom, len(shares), count + 2)
     refits = model.scale is not None and freedom <= _MOST_ROWS_TO_REFIT
@@ -158,17 +156,6 @@ def _spectrum(operator: Matrix | Factor, count: int) -> tuple[np.ndarray, float]
     else:
         factor = to_numpy(operator.factor)
     return np.linalg.svdvals(factor) ** 2, hidden
-
-
-def _rounding_limit(model: Model) -> float:
-    """Above the error that rounding and the axes' tolerance leave in a row of the model's span."""
-    variances, tol = model.variances, model.options.tol or default_tol(model.dtype)
-    rounding = np.sum((EPSILON[model.dtype] * model.mean / model.spread) ** 2)
-    rounding += negligible_variance(model.total_variance, model.dtype)
-    if np.count_nonzero(variances) < len(model.mean):
-        allowed = allowed_residual(variances, variances[0], tol, model.dtype)
-        rounding += np.sum((model.report.residuals / tol * allowed * model.whitening) ** 2)
-    return float(_ROUNDING_MARGIN * rounding)
 
 
 def _held_out_weights(block: Block, held_out: bool) -> np.ndarray:

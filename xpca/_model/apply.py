@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,7 @@ from xpca._backend import Backend, backend_of, is_sparse, to_numpy
 from xpca._model import gaussian
 from xpca._model.columns import require_same_columns
 from xpca._model.gaps import Completion
-from xpca._model.model import Model
+from xpca._model.model import NEGLIGIBLE_TAIL, ROUNDING_MARGIN, Model
 from xpca._operators import cost
 from xpca._operators.sides import full_columns
 from xpca._operators.tiles import operands, require_finite
@@ -43,9 +44,7 @@ class _Forms:
 
     @cached_property
     def _projection(self) -> np.ndarray:
-        model = self._model
-        axes = model.components if model.scale is None else model.components / model.scale
-        return (axes * model.whitening[:, None] if model.options.whiten else axes).T
+        return self._model.projection.T
 
     @cached_property
     def projection(self) -> Array:
@@ -94,8 +93,21 @@ class _Forms:
         return self._put(self._model.components)
 
     @cached_property
+    def varying_components(self) -> Array:
+        """With zeros in place of the axes that have no variance."""
+        model = self._model
+        return self._put(model.components * (model.variances > 0)[:, None])
+
+    @cached_property
     def whitening(self) -> Array:
         return self._put(self._model.whitening)
+
+
+def needs_gradient(data: object) -> bool:
+    """Whether `data` is a tensor whose operations PyTorch is recording."""
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(data, torch.Tensor)
+    return is_tensor and data.requires_grad and torch.is_grad_enabled()  # type: ignore
 
 
 class RowMap(ABC):
@@ -112,7 +124,8 @@ class RowMap(ABC):
 
     def __call__(self, block: Block) -> Array:
         backend, dtype = backend_of(block.values), result_type_of(block.values)
-        key = (backend, dtype)
+        # PyTorch's autograd refuses the tensors that were made in its inference mode.
+        key = (backend, dtype, needs_gradient(block.values))
         forms = self.model.derived.get(key) or self.model.derived.setdefault(
             key, _Forms(self.model, backend, dtype)
         )
@@ -121,7 +134,7 @@ class RowMap(ABC):
                 block = completion(block)
             rows = self._map(forms, block)
             # NaN and infinity spread to every column of the result.
-            if not math.isfinite(backend.xp.sum(rows[:, 0])):
+            if not backend.xp.isfinite(backend.xp.sum(rows[:, 0])):
                 require_finite(block, self.model.names)
                 self._require_in_range(backend, rows, dtype)
         return rows
@@ -157,8 +170,12 @@ class RowMap(ABC):
         completion = self._completion()
         return completion.added_to(work, source) if completion else work
 
-    def run(self, source: Source) -> Array:
+    def run(self, source: Source, data: Array = None) -> Array:
+        """The map of every row. `data` is what the source was opened from."""
         self.check(source)
+        if needs_gradient(data):
+            # A source's blocks are detached, so autograd gets the tensor as one block.
+            return self(Block(data.to_dense()))
         with source.resources.backend.active():
             return source.collect(self, self.width, self.dtype(source), self.work(source))
 
@@ -181,9 +198,9 @@ def _expanded(forms: _Forms, scores: Array, out: Array | None) -> Array:
     return forms.backend.affine(scores, forms.expansion, forms.dtype, out)
 
 
-def _split(forms: _Forms, values: Array) -> Iterator[tuple[Array, Array]]:
+def _split(forms: _Forms, values: Array, components: Array) -> Iterator[tuple[Array, Array]]:
     """For each tile, the unwhitened scores and what the components leave of its rows."""
-    backend, components = forms.backend, forms.components
+    backend = forms.backend
     shift, remainder, factors = forms.standardising
     rows = backend.tile_rows(values, forms.dtype, 64)
     for _, tile in backend.tiles(values, shift, forms.dtype, rows):
@@ -246,7 +263,9 @@ class SquaredErrors(RowMap):
     width = 1
 
     def _map(self, forms: _Forms, block: Block) -> Array:
-        errors = [_row_squares(forms, rest) for _, rest in _split(forms, block.values)]
+        errors = [
+            _row_squares(forms, rest) for _, rest in _split(forms, block.values, forms.components)
+        ]
         return forms.backend.stacked(errors)[:, None]
 
 
@@ -260,22 +279,36 @@ class HotellingT2(RowMap):
 
 
 class LogLikelihoods(RowMap):
+    """Under a singular covariance: the density within its subspace, and −inf outside it."""
+
     width = 1
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
+        self._singular = gaussian.is_singular(model)
         self._normaliser = gaussian.log_normaliser(model)
-        self._noise_root = gaussian.noise_precision(model) ** 0.5
 
     def _map(self, forms: _Forms, block: Block) -> Array:
-        distances = []
-        for scores, rest in _split(forms, block.values):
-            # Before squaring, which could leave float32's range.
-            rest *= self._noise_root
-            distances.append(
-                _row_squares(forms, scores * forms.whitening) + _row_squares(forms, rest)
-            )
+        model, xp, distances = self.model, forms.backend.xp, []
+        unit = model.noise_variance
+        if self._singular:
+            unit = model.rounding_limit(forms.dtype)
+            unit += ROUNDING_MARGIN * NEGLIGIBLE_TAIL * model.total_variance
+        for scores, rest in _split(forms, block.values, forms.varying_components):
+            within = _row_squares(forms, scores * forms.whitening)
+            # Scaled before squaring, which could leave float32's range.
+            outside = _row_squares(forms, rest * unit**-0.5 if unit else rest)
+            if self._singular:
+                # Further out along the components, their own error leaves more of a row.
+                beyond = outside > (1 + within if unit else 0)
+                distances.append(xp.where(beyond, xp.full_like(within, math.inf), within))
+            else:
+                distances.append(within + outside if unit else within)
         return (self._normaliser - forms.backend.stacked(distances) / 2)[:, None]
+
+    def _require_in_range(self, backend: Backend, rows: Array, dtype: Float) -> None:
+        if not self._singular or backend.xp.any(backend.xp.isnan(rows)):
+            super()._require_in_range(backend, rows, dtype)
 
     def mean(self, source: Source) -> float:
         self.check(source)

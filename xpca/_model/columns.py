@@ -1,13 +1,45 @@
-"""Whether new data has the columns that a model was fitted on."""
+"""The columns that a model was fitted on, and whether new data has them."""
 
 import warnings
+from dataclasses import dataclass
+from typing import Any
 
+from xpca._model.entries import Entries, require
 from xpca._sources import Layout
 
 _SHOWN = 5
 
+Labels = tuple[object, ...] | None
 
-def require_same_columns(layout: Layout, n_columns: int, names: tuple[object, ...] | None) -> None:
+
+@dataclass(frozen=True)
+class Label:
+    """A column label that wasn't text, such as a number. Only how it prints is stored."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def are_names(labels: Labels) -> bool:
+    """Whether there are labels, and all are text."""
+    return labels is not None and all(isinstance(label, str) for label in labels)
+
+
+def label_entries(labels: Labels) -> dict[str, Any]:
+    return {"names": labels and list(map(str, labels)), "numbered": not are_names(labels or ())}
+
+
+def read_labels(stored: Entries, n_columns: int) -> tuple[Any, ...] | None:
+    names = stored.value("names", list | None)
+    if names is None:
+        return None
+    require(len(names) == n_columns and are_names(names), "names")
+    return tuple(map(Label, names) if stored.value("numbered", bool | None) else names)
+
+
+def require_same_columns(layout: Layout, n_columns: int, names: Labels) -> None:
     if names is not None and layout.names is not None and layout.names != names:
         given, fitted = list(map(str, layout.names)), list(map(str, names))
         if given != fitted:
@@ -19,8 +51,8 @@ def require_same_columns(layout: Layout, n_columns: int, names: tuple[object, ..
         )
 
 
-def warn_if_unnamed(layout: Layout, names: tuple[object, ...] | None) -> None:
-    if names is not None and layout.names is None:
+def warn_if_unnamed(layout: Layout, names: Labels) -> None:
+    if are_names(names) and layout.names is None:
         warnings.warn(
             "X does not have valid feature names, but the model was fitted with feature names, so "
             "its columns are taken by position.",

@@ -16,6 +16,10 @@ class Entries(NamedTuple):
     prefix: str = ""
     """Starts the name of each of this section's arrays."""
 
+    @property
+    def kind(self) -> str:
+        return self.value("kind", str | None) or "pca"
+
     def value(self, name: str, kind: type | UnionType) -> Any:
         require(isinstance(self.values.get(name), kind), self.prefix + name)
         return self.values.get(name)
@@ -29,7 +33,7 @@ class Entries(NamedTuple):
         """A float64 array, or a `float32` one if allowed. None in `shape` is any length."""
         name = self.prefix + name
         require(name in self.arrays, name)
-        array = self.arrays[name]
+        array = np.asarray(self.arrays[name])
         require(array.dtype.kind == "f" and array.itemsize in ((4, 8) if float32 else (8,)), name)
         require(array.ndim == len(shape), name)
         require(

@@ -1,12 +1,16 @@
-"""The model file, as docs/model-format.md describes it."""
+"""The model file, as docs/model-format.md describes it. A pickle holds the same entries."""
 
 import os
-from dataclasses import asdict, fields
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any, get_type_hints
 
 import numpy as np
 
 from xpca import __version__
+from xpca._errors import InputError
+from xpca._model.columns import read_labels
 from xpca._model.entries import Entries, require
 from xpca._model.model import Model, Report
 from xpca._model.stored_moments import read_moments, write_moments
@@ -16,9 +20,9 @@ from xpca._output.atomic import PathLike, atomic_write
 from xpca._output.identity import digest
 
 FORMAT = "xpca-model"
-VERSION = 1
+NEWEST_VERSION = 2
 
-_COLUMN_ARRAYS = ("mean", "scale", "column_variances")
+_ARRAYS = ("components", "variances", "mean", "scale", "column_variances")
 _REPORT_ARRAYS = ("residuals", "history")
 _REPORT_VALUES = {
     name: int | float if kind is float else kind
@@ -31,76 +35,99 @@ _FIRST_OPTIONS = frozenset(
 )
 
 
-def write_model(model: Model, path: PathLike, replace: bool = True) -> None:
-    arrays = {name: getattr(model, name) for name in ("components", "variances", *_COLUMN_ARRAYS)}
-    for name in _REPORT_ARRAYS:
-        arrays[f"report/{name}"] = np.asarray(getattr(model.report, name), np.float64)
-    arrays |= {f"extras/{name}": np.asarray(array) for name, array in model.extras.items()}
-    stored = Entries(describe(model), {name: a for name, a in arrays.items() if a is not None})
-    if model.moments is not None:
-        stored.add_section("moments", write_moments(model.moments))
+def write_model(
+    model: Model, path: PathLike, replace: bool = True, covariance: bool | None = None
+) -> None:
+    write_entries(model_entries(model, covariance), path, replace)
+
+
+def read_model(path: PathLike, moments: bool = True) -> Model:
+    """The saved PCA model. Without `moments`, its stored covariance is left on disk."""
+    with opened(path, skip=None if moments else "moments/") as stored:
+        if stored.kind == "kernel":
+            raise InputError(f"{os.fspath(path)} is a KernelPCA model. Open it with xpca.load.")
+        return model_from(stored, moments)
+
+
+def write_entries(stored: Entries, path: PathLike, replace: bool = True) -> None:
     with atomic_write(path, replace) as file:
         write_archive(file, stored.values, stored.arrays)
 
 
-def describe(model: Model) -> dict[str, Any]:
-    """The header, but for the moments."""
-    report = {name: getattr(model.report, name) for name in _REPORT_VALUES}
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": f"xpca {__version__}",
-        "n_samples": int(model.n_samples),
-        "names": None if model.names is None else list(model.names),
-        "options": asdict(model.options),
-        "report": {n: v.item() if isinstance(v, np.generic) else v for n, v in report.items()},
-    }
-
-
-def model_digest(model: Model) -> str:
-    """The same for two models only if they give the same results."""
-    arrays = [model.components, model.variances, *(getattr(model, n) for n in _COLUMN_ARRAYS)]
-    options = (model.options.whiten, model.options.missing)
-    return digest((arrays, sorted(model.extras.items()), options, model.names))
-
-
-def read_model(path: PathLike, moments: bool = True) -> Model:
-    """The saved model. Without `moments` its d × d state is left on disk."""
+@contextmanager
+def opened(path: PathLike, skip: str | None = None) -> Iterator[Entries]:
+    """A file's entries. Damage that is found while they are read is reported under its name."""
     name = os.fspath(path)
     try:
-        header, arrays = read_archive(path, skip=None if moments else "moments/")
-        require(isinstance(header, dict) and header.get("format") == FORMAT, "format")
-        stored = Entries(header, arrays)
-        version = stored.value("version", int)
-        if version <= VERSION:
-            require(version >= 1, "version")
-            return _model(stored, moments)
+        yield checked(*read_archive(path, skip), name)
     except DamagedError as error:
         raise ValueError(
             f"{name} is damaged or is not an xpca model: {str(error).rstrip('.')}. "
             "Restore it from a copy, or fit again."
         ) from None
-    raise ValueError(
-        f"{name} is a model of format version {version}, newer than this xpca can read "
-        f"(version {VERSION}). Upgrade xpca."
+
+
+def checked(header: Any, arrays: dict[str, np.ndarray], name: str) -> Entries:
+    """The entries, if they are in a version of the format that this release reads."""
+    require(isinstance(header, dict) and header.get("format") == FORMAT, "format")
+    stored = Entries(header, arrays)
+    version = stored.value("version", int)
+    require(version >= 1, "version")
+    if version > NEWEST_VERSION:
+        raise ValueError(
+            f"{name} is a model of format version {version}, newer than this xpca can read "
+            f"(version {NEWEST_VERSION}). Upgrade xpca."
+        )
+    return stored
+
+
+def new_entries(version: int, **values: Any) -> Entries:
+    header = {"format": FORMAT, "version": version, "written_by": f"xpca {__version__}"}
+    return Entries(header | values, {})
+
+
+def model_entries(model: Model, covariance: bool | None = None) -> Entries:
+    """`covariance` says whether to include the stored covariance. None leaves it to the model."""
+    stored = new_entries(
+        version=1,
+        n_samples=int(model.n_samples),
+        names=None if model.names is None else list(model.names),
+        array_name=model.array_name,
     )
+    add_options(stored, model.options)
+    add_report(stored, model.report)
+    stored.arrays.update({name: a for name in _ARRAYS if (a := getattr(model, name)) is not None})
+    stored.arrays.update({f"extras/{name}": np.asarray(a) for name, a in model.extras.items()})
+    if model.moments is not None and (model.saves_moments if covariance is None else covariance):
+        stored.add_section("moments", write_moments(model.moments))
+    return stored
 
 
-def _model(stored: Entries, with_moments: bool) -> Model:
+def describe(model: Model) -> dict[str, Any]:
+    """The header, but for the moments."""
+    return model_entries(model, covariance=False).values
+
+
+def model_digest(model: Model) -> str:
+    """The same for two models only if they give the same results."""
+    arrays = [getattr(model, name) for name in _ARRAYS]
+    options = (model.options.whiten, model.options.missing)
+    return digest((arrays, sorted(model.extras.items()), options, model.names))
+
+
+def model_from(stored: Entries, with_moments: bool = True) -> Model:
+    require(stored.kind == "pca", "kind")
     components = stored.array("components", None, None, float32=True)
     k, d = components.shape
-    require(d > 0 and k <= d, "components")
+    require(0 < k <= d, "components")
     variances = stored.array("variances", k)
     column_variances = stored.array("column_variances", d)
     scale = stored.array("scale", d) if stored.has_array("scale") else None
     require(bool((variances >= 0).all() and (column_variances >= 0).all()), "variances")
-    options = _options(stored.value("options", dict))
+    options = read_options(stored)
     require(not options.scale if scale is None else bool((scale > 0).all()), "scale")
-    names = stored.value("names", list | None)
-    if names is not None:
-        require(len(names) == d and all(isinstance(name, str) for name in names), "names")
     n_samples = stored.value("n_samples", int)
-    require(0 < n_samples < 2**63, "n_samples")
+    require(1 < n_samples < 2**63, "n_samples")
     with_moments = with_moments and stored.values.get("moments") is not None
     return Model(
         components=components,
@@ -110,33 +137,47 @@ def _model(stored: Entries, with_moments: bool) -> Model:
         column_variances=column_variances,
         n_samples=n_samples,
         options=options,
-        report=_report(stored.section("report"), k),
-        names=None if names is None else tuple(names),
+        report=read_report(stored, k),
+        names=read_labels(stored, d),
         moments=read_moments(stored.section("moments"), d) if with_moments else None,
         extras={
             name.removeprefix("extras/"): array
             for name, array in stored.arrays.items()
             if name.startswith("extras/")
         },
+        array_name=stored.value("array_name", str | None),
+        moments_wanted=with_moments,
     )
 
 
-def _options(stored: dict[str, Any]) -> Options:
-    require(stored.keys() >= _FIRST_OPTIONS, "options")
+def add_options(stored: Entries, options: Options) -> None:
+    stored.values["options"] = {each.name: getattr(options, each.name) for each in fields(options)}
+
+
+def read_options(stored: Entries) -> Options:
+    values = stored.value("options", dict)
+    require(_FIRST_OPTIONS.issubset(values), "options")
     try:
-        return Options(**{f.name: stored[f.name] for f in fields(Options) if f.name in stored})
+        return Options(**{f.name: values[f.name] for f in fields(Options) if f.name in values})
     except ValueError as error:
         raise DamagedError(str(error)) from None
 
 
-def _report(stored: Entries, n_components: int) -> Report:
+def add_report(stored: Entries, report: Report) -> None:
+    values = {name: np.asarray(getattr(report, name)).item() for name in _REPORT_VALUES}
+    arrays = {name: np.asarray(getattr(report, name), np.float64) for name in _REPORT_ARRAYS}
+    stored.add_section("report", Entries(values, arrays))
+
+
+def read_report(stored: Entries, n_components: int) -> Report:
     """A field that has a default may be absent."""
+    report = stored.section("report")
     return Report(
-        residuals=stored.array("residuals", n_components, finite=False),
-        history=tuple(stored.array("history", None).tolist()),
+        residuals=report.array("residuals", n_components, finite=False),
+        history=tuple(report.array("history", None).tolist()),
         **{
-            name: stored.value(name, kind)
+            name: report.value(name, kind)
             for name, kind in _REPORT_VALUES.items()
-            if name in stored.values or not hasattr(Report, name)
+            if name in report.values or not hasattr(Report, name)
         },
     )

@@ -40,9 +40,7 @@ class Gaussian(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> Gaussian:
-        varying = model.column_variances > 0
-        rank = min(model.n_samples - 1, int(np.count_nonzero(varying)))
-        variances = model.variances
+        varying, rank, variances = model.column_variances > 0, model.max_rank, model.variances
         # With every component kept, the last is the noise. Otherwise any fill would fit.
         noise = model.noise_variance if len(variances) < rank else variances[max(rank - 1, 0)]
         factors = model.components.T * np.sqrt(np.maximum(variances - noise, 0)) * varying[:, None]

@@ -9,42 +9,49 @@ from xpca._model.model import Model
 
 def covariance(model: Model) -> np.ndarray:
     """In the original units."""
-    noise = model.noise_variance
-    return _low_rank_plus_diagonal(model, model.variances - noise, noise, model.spread)
+    noise, axes = model.noise_variance, model.components * model.spread
+    return _low_rank_plus_diagonal(axes, model.variances - noise, noise * model.spread**2)
 
 
 def precision(model: Model) -> np.ndarray:
-    """The inverse of `covariance`."""
-    noise = noise_precision(model)
-    return _low_rank_plus_diagonal(model, 1 / model.variances - noise, noise, 1 / model.spread)
+    """The inverse of `covariance`, or its pseudo-inverse if it is singular."""
+    if is_singular(model):
+        axes, variances = _support(model)
+        return _low_rank_plus_diagonal(np.linalg.pinv(axes, rtol=0).T, 1 / variances, 0.0)
+    noise = 1 / model.noise_variance if model.noise_variance else 0.0
+    axes = model.components / model.spread
+    return _low_rank_plus_diagonal(axes, 1 / model.variances - noise, noise / model.spread**2)
 
 
-def noise_precision(model: Model) -> float:
-    """One over the variance outside the components, or zero if they span everything."""
-    count, width = model.components.shape
-    if not model.variances[-1] or (count < width and not model.noise_variance):
-        raise ValueError(
-            "The model's covariance is singular, because the data has no variance along some "
-            "axes, so it has no precision or likelihood. Fit fewer components than the data's rank."
-        )
-    return 1 / model.noise_variance if count < width else 0.0
+def is_singular(model: Model) -> bool:
+    """Whether the data has no variance along some axis."""
+    return not model.noise_variance and int(np.count_nonzero(model.variances)) < len(model.mean)
 
 
 def log_normaliser(model: Model) -> float:
     """The log-likelihood of the mean."""
-    count, width = model.components.shape
-    noise = noise_precision(model)
-    determinant = np.log(model.variances).sum() + 2 * np.log(model.spread).sum()
-    determinant -= (width - count) * np.log(noise) if noise else 0
-    return float(-(determinant + width * np.log(2 * np.pi)) / 2)
+    count, rank = model.components.shape
+    if is_singular(model):
+        axes, variances = _support(model)
+        rank = len(variances)
+        determinant = np.log(variances).sum() + 2 * np.log(np.linalg.svdvals(axes)).sum()
+    else:
+        determinant = np.log(model.variances).sum() + 2 * np.log(model.spread).sum()
+        determinant += (rank - count) * np.log(model.noise_variance or 1)
+    return float(-(determinant + rank * np.log(2 * np.pi)) / 2)
+
+
+def _support(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The axes that have variance, in the original units, and their variances."""
+    varying = model.variances > 0
+    return model.components[varying] * model.spread, model.variances[varying]
 
 
 def _low_rank_plus_diagonal(
-    model: Model, along: np.ndarray, everywhere: float, units: np.ndarray
+    axes: np.ndarray, along: np.ndarray, diagonal: np.ndarray | float
 ) -> np.ndarray:
-    width = len(units)
+    width = axes.shape[1]
     Budget(CPU).require(12 * width**2, f"A {width} × {width} matrix", "use components_ instead")
-    axes = model.components * units
     matrix = (axes.T * along) @ axes
-    matrix.flat[:: width + 1] += everywhere * units**2
+    matrix.flat[:: width + 1] += diagonal
     return matrix

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+import xpca
 from xpca._backend import Backend
 from xpca._model.model import Report
 from xpca._operators.kernel import narrowed, prepared_bytes, scratch_bytes, tile_side
@@ -30,9 +32,18 @@ class KernelModel:
     weights: np.ndarray
     """One row for each training row, or for each column if the kernel is `Linear`."""
     offset: np.ndarray
-    dtype: Float
     names: tuple[object, ...] | None
     report: Report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from xpca._model.kernel_file import kernel_entries
+
+        stored = kernel_entries(self)
+        return xpca._unpickle, (stored.values, stored.arrays)
+
+    @property
+    def dtype(self) -> Float:
+        return "float32" if self.rows.itemsize == 4 else "float64"
 
 
 def kernel_scores(model: KernelModel, source: Source) -> Array:

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+import xpca
+from xpca._accuracy import allowed_residual, default_tol, negligible_variance
 from xpca._backend import CPU
+from xpca._model.columns import Label, Labels
 from xpca._operators.moments import Moments
 from xpca._options import Options
 from xpca._types import EPSILON, Float
@@ -14,17 +17,25 @@ from xpca._types import EPSILON, Float
 NUMBERED_COLUMNS = "numbered_columns"
 """In `Model.extras` where `names` stand for labels that weren't all text."""
 
+# Up to this width, a covariance is small enough to save without being asked for.
+_SAVED_COLUMNS = 256
+
+NEGLIGIBLE_TAIL = 16 * EPSILON["float64"]
+"""A share of the total variance that is only the rounding of a difference."""
+ROUNDING_MARGIN = 25
+"""A squared error this many times the expected rounding is real."""
+
 
 @dataclass(frozen=True, eq=False)
 class Report:
     """How a fit went."""
 
     solver: str
-    """What really ran."""
+    """The solver that ran."""
     reason: str
     device: str
     passes: int
-    """Over the data. Those over a sample count by their share."""
+    """Passes over the data. A pass over a sample counts as its share of the rows."""
     residuals: np.ndarray
     """‖Cv − λv‖ / (λ + 10ελ₁/tol) for each component, rounding in C included."""
     converged: bool
@@ -36,6 +47,9 @@ class Report:
     """What missed the contract and what to do about it, if anything did."""
     precision: str = ""
     """The number type that the large products really ran in. Empty if it wasn't recorded."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return xpca._unpickle, ("Report",), vars(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +66,15 @@ class Model:
     report: Report
     names: tuple[str, ...] | None = None
     moments: Moments | None = None
-    """The d × d state that more rows can be merged into."""
+    """The stored covariance, which more rows can be merged into."""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+    array_name: str | None = None
+    """The list column of a table, or the array in a file, that was fitted."""
+    moments_wanted: bool = False
+    """Whether the stored covariance came from batches or from a file, and so is saved again."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Leaves out what is cached, which may be on a device.
+        # For sending to workers, without the cached copies on devices. `State` makes the pickles.
         return Model, tuple(getattr(self, each.name) for each in fields(self))
 
     @cached_property
@@ -67,6 +85,22 @@ class Model:
     @property
     def dtype(self) -> Float:
         return "float32" if self.components.itemsize == 4 else "float64"
+
+    @property
+    def labels(self) -> Labels:
+        numbered = self.names is not None and NUMBERED_COLUMNS in self.extras
+        return tuple(map(Label, self.names or ())) if numbered else self.names
+
+    @property
+    def saves_moments(self) -> bool:
+        """Whether a file or a pickle holds the stored covariance by default."""
+        width = len(self.mean)
+        named_solver = self.options.solver != "auto" and self.n_samples >= width
+        return self.moments_wanted or named_solver or width <= _SAVED_COLUMNS
+
+    @property
+    def max_rank(self) -> int:
+        return min(self.n_samples - 1, int(np.count_nonzero(self.column_variances)))
 
     @property
     def spread(self) -> np.ndarray:
@@ -87,8 +121,7 @@ class Model:
         count, width = self.components.shape
         left_out, total = min(self.n_samples, width) - count, self.total_variance
         tail = total - float(self.variances.sum())
-        rank = min(self.n_samples - 1, np.count_nonzero(self.column_variances))
-        if count >= rank or not self.variances[-1] or tail <= 16 * EPSILON["float64"] * total:
+        if count >= self.max_rank or not self.variances[-1] or tail <= NEGLIGIBLE_TAIL * total:
             return 0.0
         return min(tail / left_out, float(self.variances[-1]))
 
@@ -102,8 +135,31 @@ class Model:
         roots = np.sqrt(self.variances)
         return np.divide(1.0, roots, out=np.zeros_like(roots), where=roots > 0)
 
+    @property
+    def projection(self) -> np.ndarray:
+        """k × d: the map from centred rows to their scores."""
+        axes = self.components if self.scale is None else self.components / self.scale
+        return axes * self.whitening[:, None] if self.options.whiten else axes
+
+    def linear_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weight and the bias that give the scores, in the result type."""
+        weight = np.array(self.projection, self.dtype, order="C")
+        # From the rounded weight, so that the two still cancel at the mean.
+        return weight, (-(weight @ self.mean)).astype(self.dtype)
+
+    def rounding_limit(self, dtype: Float | None = None) -> float:
+        """The squared error that rounding alone may give a `dtype` row in the components' span."""
+        dtype = min(dtype or self.dtype, self.dtype)
+        tol = self.options.tol or default_tol(self.dtype)
+        rounding = np.sum((EPSILON[dtype] * self.mean / self.spread) ** 2)
+        rounding += negligible_variance(self.total_variance, dtype)
+        if np.count_nonzero(self.variances) < len(self.mean):
+            allowed = allowed_residual(self.variances, self.variances[0], tol, self.dtype)
+            rounding += np.sum((self.report.residuals / tol * allowed * self.whitening) ** 2)
+        return float(ROUNDING_MARGIN * rounding)
+
     def covariance(self) -> np.ndarray | None:
-        """Of the scaled training data, if the model kept its d × d state."""
+        """The covariance of the scaled training data, if the model stores it."""
         if self.moments is None:
             return None
         lower = self.moments.lower_scatter() / np.outer(self.spread, self.spread)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpca._backend import Backend, to_numpy
+from xpca._errors import InputError, Message, Option
 from xpca._options import require_choice
 from xpca._types import EPSILON, Array, Float
 
@@ -45,9 +46,9 @@ class KernelOptions:
         for name in ("gamma", "degree", "coef0") if self.name == "poly" else ("gamma",):
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-                raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}.")
+                raise InputError(Option(name), f" must be finite and at least 0, not {value!r}.")
             if name == "degree" and (value != int(float(value)) or not value):
-                raise ValueError(f"degree must be a whole number of at least 1, not {value!r}.")
+                raise InputError(Option(name), f" must be a whole number from 1, not {value!r}.")
             vars(self)[name] = int(float(value)) if name == "degree" else float(value)
 
     @property
@@ -220,7 +221,7 @@ def kernel_for(
     if name == "cosine" and reach <= (4 * EPSILON["float64"]) ** 2:
         return None
     if not (1e-280 < spread <= reach < 1e280):
-        raise ValueError(_OUT_OF_RANGE)
+        raise InputError(_OUT_OF_RANGE)
     if is_linear:
         return Linear(host_mean, name == "cosine")
     if name == "rbf":
@@ -233,14 +234,16 @@ def kernel_for(
     at_mean = gamma * float(host_mean @ host_mean) + coef0
     largest = gamma * float(xp.max(xp.vecdot(rows, rows))) + coef0
     if not abs(degree * math.log10(largest)) < 280:
-        raise ValueError(_OUT_OF_RANGE)
+        raise InputError(_OUT_OF_RANGE)
     if at_mean > _HARMLESS_CANCELLATION * spread:
         return FarPolynomial(host_mean, gamma / at_mean, degree, at_mean**degree)
     return Polynomial(gamma / largest, coef0 / largest, degree, largest**degree)
 
 
-_OUT_OF_RANGE = (
-    "The kernel's values overflow or underflow float64. Standardise the data, or change gamma."
+_OUT_OF_RANGE = Message(
+    "The kernel's values overflow or underflow float64. Standardise the data, or change ",
+    Option("gamma"),
+    ".",
 )
 
 

@@ -417,7 +417,8 @@ class PCA(FittedAttributes):
         return pca
 
     def _options(self) -> Options:
-        arguments = dict(vars(self), solver=self._solver(), seed=seed_of(self.random_state))
+        arguments = vars(self).copy()
+        arguments.update(solver=self._solver(), seed=seed_of(self.random_state))
         return Options(**{each.name: arguments[each.name] for each in fields(Options)})
 
     def _solver(self) -> str:
@@ -442,11 +443,12 @@ class PCA(FittedAttributes):
 
     def _open(self, X: object, weights: Array | None = None, like: State | None = None) -> Source:
         """From a file, this takes the columns of the fit `like`."""
-        labels = like.labels if like else None
+        labels, array_name = (like.labels, like.array_name) if like else (None, None)
         return self._source(
             X,
             weights=weights,
             names=labels if are_names(labels) else None,
+            array_name=array_name,
             width=self.n_components if isinstance(self.n_components, int) else None,
         )
 

@@ -58,6 +58,10 @@ class State:
     def labels(self) -> Labels:
         return self.result.labels if isinstance(self.result, Model) else self.result.layout.names
 
+    @property
+    def array_name(self) -> str | None:
+        return (self.result if isinstance(self.result, Model) else self.result.layout).array_name
+
 
 def _solved(batches: Accumulated) -> Model:
     wanted, moments = batches.options.n_components, batches.moments
@@ -73,7 +77,7 @@ def _solved(batches: Accumulated) -> Model:
 def _batch_entries(batches: Accumulated) -> Entries:
     layout = batches.layout
     stored = new_entries(version=2, kind="batches", n_columns=layout.n_columns, dtype=layout.dtype)
-    stored.values.update(label_entries(layout.names))
+    stored.values.update(label_entries(layout.names), array_name=layout.array_name)
     add_options(stored, batches.options)
     stored.add_section("moments", write_moments(batches.moments.on(CPU)))
     return stored
@@ -82,6 +86,7 @@ def _batch_entries(batches: Accumulated) -> Entries:
 def read_batches(stored: Entries) -> Accumulated:
     n_columns, dtype = stored.value("n_columns", int), stored.value("dtype", str)
     require(dtype in ("float32", "float64"), "dtype")
-    layout = Layout(None, n_columns, dtype, 0, names=read_labels(stored, n_columns))
+    names, array_name = read_labels(stored, n_columns), stored.value("array_name", str | None)
+    layout = Layout(None, n_columns, dtype, 0, names=names, array_name=array_name)
     moments = read_moments(stored.section("moments"), n_columns)
     return Accumulated(moments, layout, read_options(stored))

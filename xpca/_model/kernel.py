@@ -91,10 +91,11 @@ class _BlockScores:
 
     def _scores(self, kernel: Kernel, left: Array) -> Array:
         if self.right is None:
-            return left @ self.weights
+            return self.device.matmul(left, self.weights)
         # Fewer rows take wider tiles.
         step = self.side * min(_WIDEST, self.side // left.shape[0])
         total = Sum(self.device, step)
         for span in spans(self.right.shape[0], step):
-            total.add(kernel.tile(self.device, left, self.right[span, :]) @ self.weights[span, :])
+            tile = kernel.tile(self.device, left, self.right[span, :])
+            total.add(self.device.matmul(tile, self.weights[span, :]))
         return total.total()

@@ -131,9 +131,9 @@ class CentredKernel(Operator):
         with device.active():
             for rows, tile in self._tiles(strip):
                 # In this order, BLAS first reads the tile along its rows.
-                mirrored.add(thin[rows, :].mT @ tile)
+                mirrored.add(device.matmul(thin[rows, :].mT, tile))
                 if rows != strip:
-                    above.append(tile @ own)
+                    above.append(device.matmul(tile, own))
             last = device.asarray(mirrored.total().mT, self._kernel.precision)
             return device.stacked([*above, last])
 

@@ -98,7 +98,7 @@ class Linear(Kernel):
         return Prepared(features, features)
 
     def tile(self, backend: Backend, left: Array, right: Array) -> Array:
-        return left @ right.mT
+        return backend.matmul(left, right.mT)
 
 
 @dataclass
@@ -124,7 +124,7 @@ class Rbf(Kernel):
         )
 
     def tile(self, backend: Backend, left: Array, right: Array) -> Array:
-        exponents = left @ right.mT
+        exponents = backend.matmul(left, right.mT)
         if self.clipped:
             exponents = backend.xp.maximum(exponents, _LOWEST_EXPONENT)
         return (backend.xp.expm1 if self.near_one else backend.xp.exp)(exponents)
@@ -162,7 +162,7 @@ class Polynomial(Kernel):
 
     def tile(self, backend: Backend, left: Array, right: Array) -> Array:
         # By squaring, since a general power takes many times as long.
-        power = base = left @ right.mT
+        power = base = backend.matmul(left, right.mT)
         for bit in f"{self.degree:b}"[1:]:
             power = power * power
             if bit == "1":

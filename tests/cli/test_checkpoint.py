@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xpca
 from xpca._fit import checkpoint
+from xpca._output.archive import read_archive, write_archive
 from xpca._sources.local import LocalSource
 
 X = matrix(3000, 40)
@@ -31,8 +32,8 @@ class Blocks:
         monkeypatch.setattr(checkpoint, "_SHARE_AT_RISK", 0)
         plain = LocalSource._run
 
-        def counting(*arguments):
-            with closing(plain(*arguments)) as finished:
+        def counting(*arguments, **keywords):
+            with closing(plain(*arguments, **keywords)) as finished:
                 for block, result in finished:
                     if next(self._numbers) == self._stop:
                         raise Stopped
@@ -132,3 +133,15 @@ def test_a_reduction_stopped_while_writing_keeps_its_fit(blocks):
     assert sorted(os.listdir()) == ["in", "model.npz", "saved"]
     assert sum(blocks.run(line)) == len(X)
     assert sorted(os.listdir()) == ["in", "model.npz", "scores.npy"]
+
+
+def test_a_pass_whose_result_has_other_fields_is_computed_again(blocks):
+    blocks.run(FIT, stop=2)
+    (path,) = Path("saved").glob("*.npz")
+    header, arrays = read_archive(path)
+    header["total"]["type"].pop()
+    header["total"]["of"].pop(0)
+    with path.open("wb") as file:
+        write_archive(file, header, arrays)
+    assert sum(blocks.run(FIT)) == len(X)
+    assert_allclose(xpca.load("model.npz").mean_, X.mean(axis=0))

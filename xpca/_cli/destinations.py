@@ -6,25 +6,23 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from xpca._cli import migration
 from xpca._cli.job import Job
 from xpca._cli.options import Flags
 from xpca._cli.summary import counted, listed
-from xpca._model.apply import Inverse, RowMap, Scores
+from xpca._errors import InputError
+from xpca._model.apply import Inverse, Scores
 from xpca._model.file import model_digest, read_model
 from xpca._model.model import Model
 from xpca._output.atomic import check_output, protect_inputs, require_space
-from xpca._output.folder import STATE, Origin, ShardFolder, output_names
-from xpca._output.formats import Format, Write, checked_format, kind_of, require_kind
+from xpca._output.folder import INPUT, MODEL, OPTIONS, Origin, ShardFolder, output_names
+from xpca._output.formats import Encoded, Format, Write, checked_format, kind_of, require_kind
 from xpca._output.identity import digest
-from xpca._output.rows import score_names, stream, write_file
-from xpca._sources import Block, NoRowsError, Source
-
-_ANOTHER_MODEL = "another model"
+from xpca._output.rows import RowMap, score_names, stream, write_file
+from xpca._sources import Block, NoRowsError
 
 
 def apply_model(
@@ -39,54 +37,45 @@ def apply_model(
     model = read_model(model_path, moments=False)
     names = score_names(len(model.variances)) if inverse else None
     with Job(paths, reading, running, model, names) as job:
-        destination(job, writing, force, model_path, inverse).write(model)
+        job.inputs.append(model_path)
+        destination(job, writing, force, inverse).write(model)
 
 
-def destination(
-    job: Job, writing: Flags, force: bool, model_path: str | None = None, inverse: bool = False
-) -> "Destination":
+def destination(job: Job, writing: Flags, force: bool, inverse: bool = False) -> "Destination":
     """The checked place for scores, or with `inverse` for rows in the original columns."""
     output = writing["output"]
     is_folder = output.endswith(("/", os.sep)) or (os.path.isdir(output) and not kind_of(output))
-    inputs = [*job.reader.paths, *filter(None, [model_path])]
-    return (_Folder if is_folder else _File)(job, writing, force, inputs, inverse)
+    return (_Folder if is_folder else _File)(job, writing, force, inverse)
 
 
 class Destination(ABC):
     kind: str
-    state: Path | None = None
-    """Where to keep the model, so that running the job again needs no second fit."""
+    folder: ShardFolder | None = None
 
-    def __init__(
-        self, job: Job, writing: Flags, force: bool, inputs: Sequence[str], inverse: bool
-    ) -> None:
+    def __init__(self, job: Job, writing: Flags, force: bool, inverse: bool) -> None:
         self.job, self.writing, self.force, self.inverse = job, writing, force, inverse
         self.output: str = writing["output"]
         self.paths = [self.output]
         """All that is to be written."""
-        self._check(inputs)
+        self._check()
 
-    def check_before_fit(self, least_width: int, model: Model | None) -> None:
-        """Refuse what can be foreseen. `model` is that of an earlier run, if it finished."""
-        if model is None:
-            dtype = self.job.reader.layout.dtype
-            form = self._format(least_width, dtype, score_names(least_width))
-            require_space(self.output, form.disk_bytes(self.job.least_rows))
+    def check_before_fit(self, least_width: int) -> None:
+        """Refuse now what would otherwise fail after the fit."""
+        form = self._format(least_width, self.job.reader.layout.dtype, score_names(least_width))
+        require_space(self.output, form.disk_bytes(self.job.least_rows))
 
     def write(self, model: Model) -> None:
-        source = self.job.source()
+        job, source = self.job, self.job.source()
         row_map = Inverse(model) if self.inverse else Scores(model)
         row_map.check(source)
         names = model.names if self.inverse else score_names(row_map.width)
         form = self._format(row_map.width, row_map.dtype(source), names)
-        self._require_range(model, form.dtype)
+        self._require_no_underflow(model, form.dtype)
         done = self._write(model, row_map, form)
-        self.job.say(
-            "Output", f"{self.output}: {counted(form.width, 'column')} of {form.dtype}{done}"
-        )
-        if self.kind == "npy" and self.job.reader.carried:
-            carried = listed(self.job.reader.carried)
-            self.job.say("Note", f".npy holds only numbers. Write a table to carry {carried}.")
+        job.say("Output", f"{self.output}: {counted(form.width, 'column')} of {form.dtype}{done}")
+        if self.kind == "npy" and job.reader.carried:
+            carried = listed(job.reader.carried)
+            job.say("Note", f".npy holds only numbers. Write a table to carry {carried}.")
         form.warn_if_escaped(self.output)
 
     def _format(self, width: int, dtype: str, names: tuple[str, ...] | None) -> Format:
@@ -99,21 +88,21 @@ class Destination(ABC):
             escape_formulas=self.writing["escape_formulas"],
         )
 
-    def _require_range(self, model: Model, dtype: np.dtype) -> None:
-        """Overflow shows as the rows are written. Underflow would just give zeros."""
+    def _require_no_underflow(self, model: Model, dtype: np.dtype) -> None:
+        """Overflow shows as the rows are written, but underflow would silently give zeros."""
         if self.inverse:
             size = max(math.sqrt(model.column_variances.max()), np.abs(model.mean).max())
         else:
             size = 1 if model.options.whiten else math.sqrt(model.variances.max(initial=0))
         if self.writing["dtype"] and 0 < size < float(np.finfo(dtype).smallest_normal):
-            raise ValueError(
+            raise InputError(
                 f"The results are about {size:.1e} in size, too small for {dtype}. "
                 "Write a wider type, or fit with --whiten."
             )
 
     @abstractmethod
-    def _check(self, inputs: Sequence[str]) -> None:
-        """Settle `kind`, and refuse a path that can't be written."""
+    def _check(self) -> None:
+        """Set `kind`, and refuse a path that can't be written."""
 
     @abstractmethod
     def _write(self, model: Model, row_map: RowMap, form: Format) -> str:
@@ -121,41 +110,38 @@ class Destination(ABC):
 
 
 class _File(Destination):
-    def _check(self, inputs: Sequence[str]) -> None:
+    def _check(self) -> None:
         self.kind = require_kind(self.output)
         if self.writing["format"] not in (None, self.kind):
-            raise ValueError(f"--format contradicts the name {self.output}. It is for -o DIR/.")
-        check_output(self.output, inputs, replace=self.force)
+            raise InputError(f"--format contradicts the name {self.output}. It is for -o DIR/.")
+        check_output(self.output, self.job.inputs, replace=self.force)
 
     def _write(self, model: Model, row_map: RowMap, form: Format) -> str:
         job = self.job
+        require_space(self.output, form.disk_bytes(job.least_rows))
         job.n_rows = write_file(job.source(), row_map, form, self.output, job.n_rows, self.force)
         return ""
 
 
 class _Folder(Destination):
-    def _check(self, inputs: Sequence[str]) -> None:
+    folder: ShardFolder
+
+    def _check(self) -> None:
         paths = self.job.reader.paths
         lossless = "parquet" if self.job.reader.carried else "npy"
         self.kind = self.writing["format"] or kind_of(paths[0]) or lossless
-        self.folder = ShardFolder(self.output)
-        self.state = self.folder.path / STATE / "fit"
+        self.folder = folder = ShardFolder(self.output)
         self.names = output_names(paths, self.kind)
-        files = [os.path.join(self.output, name) for name in self.names]
-        protect_inputs(files, inputs)
-        self.paths += files
-        nearest = next(filter(Path.exists, (self.folder.path, *self.folder.path.parents)))
-        if not nearest.is_dir():
-            raise NotADirectoryError(f"Can't write into {self.output}: {nearest} is a file.")
-        check_output(nearest / "any shard")
-        for name in filter(self._exists, self.names):
-            check_output(self.folder.path / name)
+        self.paths += map(folder.file, self.names)
+        protect_inputs(self.paths[1:], self.job.inputs)
+        self.job.enter_context(folder.locked())
+        folder.require_replaceable(self.names)
 
-    def check_before_fit(self, least_width: int, model: Model | None) -> None:
-        existing = next(filter(self._exists, [*self.names, *self.folder.recorded()]), None)
-        if model is None and existing and not self.force:
-            raise self._conflict(existing, "is not from this job: its inputs or options differ")
-        super().check_before_fit(least_width, model)
+    def check_before_fit(self, least_width: int) -> None:
+        existing = [*filter(self.folder.had, self.names), *self.folder.recorded()]
+        if existing and not self.force:
+            raise self._conflict(existing[0], "is not from this job: its inputs or options differ")
+        super().check_before_fit(least_width)
 
     def _write(self, model: Model, row_map: RowMap, form: Format) -> str:
         origins = self._origins(model, form)
@@ -163,56 +149,57 @@ class _Folder(Destination):
         lengths = [self.job.reader.shards[index].layout.n_rows for index in todo]
         require_space(self.output, form.disk_bytes(sum(filter(None, lengths))))
         # Stale files go first, so that a stopped job never leaves two models' scores side by side.
-        self.folder.clear([self.names[index] for index in todo])
+        self.folder.prepare([self.names[index] for index in todo])
+        skipped = len(self.names) - len(todo)
         if todo:
             longest = None if None in lengths else max(filter(None, lengths), default=0)
             with _ShardWriter(self, form, todo, origins) as writer:
-                rows = self._stream(self.job.source(todo), row_map, form, writer, longest)
+                try:
+                    n_rows = stream(self.job.source(todo), row_map, form, writer, longest)
+                except NoRowsError:
+                    if not skipped:  # Otherwise only empty shards were left.
+                        raise
                 writer.finish()
-            if len(todo) == len(self.names):
-                self.job.n_rows = rows
-        skipped = len(self.names) - len(todo)
+            if not skipped:
+                self.job.n_rows = n_rows
         done = f"; {counted(len(todo), 'file')} written"
         return done + (f", {skipped:,} skipped as finished" if skipped else "")
 
-    def _stream(self, source: Source, *arguments: Any) -> int:
-        try:
-            return stream(source, *arguments)
-        except NoRowsError:
-            # Only empty shards may be left.
-            if not any(map(self._exists, self.names)):
-                raise
-            return 0
-
     def _origins(self, model: Model, form: Format) -> list[Origin]:
-        flags = (self.job.reading_flags(), str(form.dtype), form.escape_formulas, self.inverse)
-        shared = {_ANOTHER_MODEL: model_digest(model), "other options": digest(flags)}
-        stamps = (self.job.stamps[path] for path in self.job.reader.paths)
-        return [{**shared, "another input, or one that has changed": stamp} for stamp in stamps]
+        """What each output depends on."""
+        job = self.job.identity({})
+        chosen = dict(job.options)
+        if not form.escape_formulas and self.kind.startswith(("csv", "tsv")):
+            chosen["escape_formulas"] = False
+        settings = (str(form.dtype), self.inverse)
+        shared = {MODEL: model_digest(model), OPTIONS: digest((sorted(chosen.items()), settings))}
+        if self.folder.recorded():
+            self.folder.equivalents = {
+                **dict.fromkeys(migration.model_digests(model), shared[MODEL]),
+                **dict.fromkeys(migration.options_digests(chosen, *settings), shared[OPTIONS]),
+                **migration.equivalent_stamps(job),
+            }
+        return [{**shared, INPUT: stamp} for stamp in job.stamps]
 
     def _unfinished(self, origins: Sequence[Origin]) -> list[int]:
-        todo = []
+        folder, todo = self.folder, []
         for index, (name, origin) in enumerate(zip(self.names, origins, strict=True)):
-            if not self._exists(name):
+            if not folder.had(name):
                 todo.append(index)
-            elif objection := self.folder.objection(name, origin):
+            elif objection := folder.objection(name, origin):
                 if not self.force:
                     raise self._conflict(name, objection)
                 todo.append(index)
-        model = {_ANOTHER_MODEL: origins[0][_ANOTHER_MODEL]}
-        others = sorted(set(self.folder.recorded()) - set(self.names))
-        if strays := [name for name in others if self.folder.objection(name, model)]:
+        others = sorted(set(folder.recorded()) - set(self.names))
+        if strays := [name for name in others if folder.objection(name, {MODEL: origin[MODEL]})]:
             if not self.force:
-                raise self._conflict(strays[0], f"came from {_ANOTHER_MODEL}")
+                raise self._conflict(strays[0], f"came from {MODEL}")
             self.job.warn(f"{self.output} also holds another model's outputs: {listed(strays)}.")
         return todo
 
-    def _exists(self, name: str) -> bool:
-        return (self.folder.path / name).exists()
-
     def _conflict(self, name: str, objection: str) -> FileExistsError:
         return FileExistsError(
-            f"{self.folder.path / name} already exists and {objection}. "
+            f"{self.folder.file(name)} already exists and {objection}. "
             "Pass --force to write this job's outputs anyway, or choose another folder."
         )
 
@@ -229,7 +216,7 @@ class _ShardWriter(ExitStack):
         self._todo = deque(todo)
         self._write: Write | None = None
 
-    def __call__(self, block: Block, rows: Any) -> None:
+    def __call__(self, block: Block, rows: Encoded) -> None:
         while self._reader.paths[self._todo[0]] != block.place:
             self._publish()
         self._opened()(rows)

@@ -1,27 +1,28 @@
 """The inputs of one run of a command: opened, described and fitted."""
 
+import json
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any, Self
 
 import click
 
-from xpca import __version__
 from xpca._backend.budget import parse_size
 from xpca._cli.errors import as_line, warnings_to
 from xpca._cli.options import Flags
 from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
-from xpca._fit.checkpoint import Checkpoint, CheckpointedSource
+from xpca._fit.checkpoint import CheckpointedSource
 from xpca._fit.driver import fit
 from xpca._model.model import Model
 from xpca._options import Options
+from xpca._output.checkpoint import Checkpoint, JobIdentity
 from xpca._output.identity import stamp
 from xpca._sources import Source, open_source
 from xpca._sources.files import Files, open_files
+from xpca._sources.urls import is_url
 
 # In the log of a long job the shape should come at once. A short one that fails gives one line.
 _LONG_JOB_BYTES = 256 << 20
@@ -43,7 +44,10 @@ class Job(ExitStack):
         self.memory = None if running["memory"] is None else parse_size(running["memory"])
         self.files = Files(paths, **reading)
         self.reader = open_files(self.files, names or (model.names if model else None))
-        self.stamps = {path: stamp(path) for path in self.reader.paths}
+        self.inputs = list(self.reader.paths)
+        """Every file that the job reads, and so must not overwrite."""
+        self._reading = reading
+        self._stamps = {path: stamp(path) for path in self.reader.paths}
         self.n_rows = self.reader.layout.n_rows
         self._width = len(model.variances) if model else None
         self._whole: Source | None = None
@@ -116,8 +120,11 @@ class Job(ExitStack):
             self._release()
         return source
 
+    def options(self, fitting: Flags) -> Options:
+        return Options(**fitting)
+
     def fit(self, fitting: Flags, checkpoint: Checkpoint | None = None) -> Model:
-        options = Options(**fitting)
+        options = self.options(fitting)
         self._width = options.n_components if isinstance(options.n_components, int) else None
         source = self.source()
         if checkpoint is not None:
@@ -140,24 +147,17 @@ class Job(ExitStack):
         if not model.report.converged:
             self.warn(model.report.shortfall)
 
-    def reading_flags(self) -> dict[str, Any]:
-        return _as_flags({k: v for k, v in asdict(self.files).items() if k != "paths"})
-
-    def identity(self, fitting: Flags) -> dict[str, Any]:
+    def identity(self, fitting: Flags) -> JobIdentity:
         """All that a fit of these inputs depends on."""
-        paths = [os.path.realpath(path) for path in self.reader.paths]
-        return {
-            "the version of xpca": __version__,
-            # As text, because 1 and 1.0 are equal numbers and different requests.
-            **{flag: repr(value) for flag, value in _as_flags(fitting).items()},
-            **self.reading_flags(),
-            "the list of inputs": paths,
-            **dict(zip(paths, map(self.stamps.get, self.reader.paths), strict=True)),
+        flags = {**fitting, **{name: getattr(self.files, name) for name in self._reading}}
+        chosen = {
+            name: value
+            for name, value in flags.items()
+            if value != getattr(Options if name in fitting else Files, name)
         }
-
-
-def _as_flags(values: Flags) -> dict[str, Any]:
-    return {
-        "-k" if name == "n_components" else f"--{name.replace('_', '-')}": value
-        for name, value in values.items()
-    }
+        paths = self.reader.paths
+        return JobIdentity(
+            json.loads(json.dumps(chosen)),
+            [path if is_url(path) else os.path.realpath(path) for path in paths],
+            [self._stamps[path] for path in paths],
+        )

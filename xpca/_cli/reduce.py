@@ -36,7 +36,8 @@ def command(
     with Job(paths, reading, running) as job:
         out = destination(job, writing, force)
         require_distinct(*out.paths, model_path, checkpoint)
-        fit = Fitting(job, fitting, force, model_path, checkpoint, out.state)
-        out.check_before_fit(fit.least_count, fit.finished)
+        fit = Fitting(job, fitting, force, model_path, checkpoint, out.folder)
+        if fit.finished is None:
+            out.check_before_fit(fit.least_count)
         out.write(fit.run())
         fit.finish()

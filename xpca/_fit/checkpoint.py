@@ -1,13 +1,12 @@
 """A fit that can be killed and go on: a source that keeps what `reduce` has merged so far.
 
-Each pass is stored under a digest of its function, operands included. A solver that runs again
-asks for the same passes and gets them from disk. If it asks for others, as it may with other
-threads or on another machine, they are computed: no stored result is given for another operand.
+Each pass is stored under a digest of its function and its operands. A solver that runs again asks
+for the same passes, and gets them from disk. With other threads, or another version of xpca, it may
+ask for different ones, which are then computed.
 """
 
 from __future__ import annotations
 
-import json
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,12 +19,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from xpca import __version__
 from xpca._backend import Backend, to_numpy
-from xpca._model.file import read_model, write_model
-from xpca._model.model import Model
 from xpca._output.archive import DamagedError, read_archive, write_archive
-from xpca._output.atomic import PathLike, atomic_write, check_output, remove_dead_drafts
-from xpca._output.identity import digest
+from xpca._output.atomic import atomic_write
+from xpca._output.checkpoint import Checkpoint
 from xpca._sources.base import Block, Loader, NoRowsError, Reader, Source, Work
 from xpca._sources.local import LocalSource
 from xpca._sources.progress import progress_bar
@@ -33,70 +31,11 @@ from xpca._sources.wrapper import SourceWrapper
 
 T = TypeVar("T")
 
-# A save waits until it is a small part of the time, and until there is something worth saving.
+# Saving takes at most a twentieth of the time. Within that, a kill loses at most a tenth of the
+# pass so far, or 30 seconds.
 _TIME_PER_SAVE = 20
 _SHARE_AT_RISK = 0.1
 _MOST_SECONDS_AT_RISK = 30.0
-
-_JOB = "xpca-job.json"
-
-
-class Checkpoint:
-    """A folder with the passes of one fit, and at last its model.
-
-    `job` holds all that the fit depends on, under names that a message can use.
-    """
-
-    def __init__(self, folder: PathLike, job: dict[str, Any]) -> None:
-        self.folder = Path(folder)
-        self.job = json.loads(json.dumps(job))
-        self.key = digest(self.job)
-        self.resumed = False
-        """Whether any stored work has been used."""
-
-    def difference(self) -> str | None:
-        """The first thing in which the job in the folder differs from this one."""
-        if not (self.folder / _JOB).exists():
-            if self.folder.is_file() or any(self.folder.glob("[!.]*")):
-                raise ValueError(f"{self.folder} exists and is not a checkpoint. Give a new path.")
-            return None
-        try:
-            stored = dict(json.loads((self.folder / _JOB).read_bytes()))
-        except (ValueError, TypeError):
-            return _JOB
-        return next((name for name in self.job if stored.get(name) != self.job[name]), None)
-
-    def begin(self) -> None:
-        """Make the folder this job's, dropping any other job's work."""
-        if self.difference() is not None:
-            self._clear()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        check_output(self.folder / _JOB)
-        with atomic_write(self.folder / _JOB) as file:
-            file.write(json.dumps(self.job, indent=1).encode())
-
-    def remove(self) -> None:
-        self._clear()
-        remove_dead_drafts(self.folder)
-        (self.folder / _JOB).unlink(missing_ok=True)
-        with suppress(OSError):  # The user may keep other files there.
-            self.folder.rmdir()
-
-    def has_model(self) -> bool:
-        return self.file("model").exists()
-
-    def model(self) -> Model | None:
-        return read_model(self.file("model")) if self.has_model() else None
-
-    def keep(self, model: Model) -> None:
-        write_model(model, self.file("model"))
-
-    def file(self, subject: Any) -> Path:
-        return self.folder / f"xpca-{digest((self.key, subject))}.npz"
-
-    def _clear(self) -> None:
-        for path in self.folder.glob(f"xpca-{'[0-9a-f]' * len(self.key)}.npz"):
-            path.unlink()
 
 
 class _Position(NamedTuple):
@@ -114,7 +53,7 @@ class CheckpointedSource(SourceWrapper):
         self._checkpoint, self._view = checkpoint, view
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
-        path = self._checkpoint.file((self._view, f, merge))
+        path = self._checkpoint.file((__version__, self._view, f, merge))
         total, position = self._load(path)
         if position is None:
             return total
@@ -123,7 +62,7 @@ class CheckpointedSource(SourceWrapper):
             total = self.source.reduce(f, merge, work)
         else:
             state = _Pass(self.source, merge, path, total, position)
-            del total  # `work` leaves no room for a copy that outlives its merge.
+            del total  # The budget has no room for a second copy of it.
             total = state.finish(f, work)
         _save(path, total, None)
         return total
@@ -131,10 +70,10 @@ class CheckpointedSource(SourceWrapper):
     def _load(self, path: Path) -> tuple[Any, _Position | None]:
         try:
             header, arrays = read_archive(path)
-        except (FileNotFoundError, DamagedError):  # A damaged pass is computed again.
+            total = _unpack(header["total"], arrays, self.resources.backend)
+        except (FileNotFoundError, DamagedError):  # The pass is computed again.
             return None, _Position()
         self._checkpoint.resumed = True
-        total = _unpack(header["total"], arrays, self.resources.backend)
         return total, header["position"] and _Position(*header["position"])
 
     def transposed(self) -> Source | None:
@@ -163,7 +102,7 @@ class _Pass:
         if not done:
             source.map(f, self._add, work, fitting=True)
             return self._total
-        # A source of its own, because one that keeps blocks would take the rest for the whole.
+        # A new source, because one that caches blocks would mistake these rows for all of them.
         resources, n_rows = source.resources, source.layout.n_rows
         rest = _Remainder(source.reader, self._position)
         with progress_bar(resources.progress, work.label, n_rows and n_rows - done) as advance:
@@ -200,7 +139,7 @@ class _Remainder(Reader):
 
     def loaders(self, rows: int) -> Iterator[Loader]:
         first, *others = self._shards
-        # No block is longer than `rows`, so this many need not even be loaded.
+        # No block is longer than `rows`, so this many can be skipped without loading them.
         loaders = islice(first.loaders(rows), self._row // rows, None)
         for load in loaders:
             block = load()
@@ -235,7 +174,7 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON, with its arrays moved to `arrays`."""
     if isinstance(value, tuple):
         kind = type(value)
-        return {"type": [kind.__module__, kind.__name__], "of": [_pack(v, arrays) for v in value]}
+        return {"type": _described(kind), "of": [_pack(field, arrays) for field in value]}
     if not hasattr(value, "shape"):
         return value
     name = str(len(arrays))
@@ -254,5 +193,15 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray], backend: Backend) -> Any:
         return backend.asarray(array)
     fields = [_unpack(field, arrays, backend) for field in value["of"]]
     # Nothing is imported or called on the file's word: this only labels a tuple.
-    module, name = value["type"]
-    return tuple.__new__(vars(sys.modules[module])[name], fields)
+    module, name, *_ = value["type"]
+    kind = getattr(sys.modules.get(module), name, None)
+    if (
+        not (isinstance(kind, type) and issubclass(kind, tuple))
+        or _described(kind) != value["type"]
+    ):
+        raise DamagedError(f"{name} has changed since it was stored")
+    return tuple.__new__(kind, fields)
+
+
+def _described(kind: type) -> list[str]:
+    return [kind.__module__, kind.__name__, *getattr(kind, "_fields", ())]

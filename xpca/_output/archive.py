@@ -11,10 +11,12 @@ import numpy as np
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget, BudgetError
-from xpca._output.atomic import PathLike
+from xpca._output.atomic import PathLike, store_of
 from xpca._output.formats import write_npy_header
+from xpca._sources.urls import redacted
 
 _HEADER = "header"
+_ZIP_NAME_OFFSET = 30
 # What zipfile, NumPy and json raise on bytes that make no sense.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -47,9 +49,18 @@ def write_archive(file: BinaryIO, header: Any, arrays: Mapping[str, np.ndarray])
                 member.write(array.ravel("F" if fortran else "C").view(np.uint8).data)
 
 
+def is_archive(path: PathLike) -> bool:
+    """Whether `path` is one file that starts as an archive does, even if it is cut short."""
+    store, name = store_of(path)
+    first_member = f"{_HEADER}.npy".encode()
+    start = store.first_bytes(name, _ZIP_NAME_OFFSET + len(first_member))
+    return start.startswith(b"PK\3\4") and start[_ZIP_NAME_OFFSET:] == first_member
+
+
 def read_archive(path: PathLike, skip: str | None = None) -> tuple[Any, dict[str, np.ndarray]]:
     """The header and the arrays, but for those whose names start with `skip`."""
-    with open(path, "rb") as file:
+    store, name = store_of(path)
+    with store.reading(name) as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 members = [
@@ -62,7 +73,7 @@ def read_archive(path: PathLike, skip: str | None = None) -> tuple[Any, dict[str
                     raise ValueError("its arrays are compressed")
                 if size > os.fstat(file.fileno()).st_size:
                     raise ValueError("it claims more bytes than it holds")
-                Budget(CPU).require(size, f"Reading {os.fspath(path)}", "use a larger machine")
+                Budget(CPU).require(size, f"Reading {redacted(name)}", "use a larger machine")
                 arrays = {
                     member.filename.removesuffix(".npy"): _read_array(archive, member)
                     for member in members

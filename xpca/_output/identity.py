@@ -5,7 +5,6 @@ import os
 import pickle
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import array_api_compat as compat
 import numpy as np
@@ -25,10 +24,10 @@ def stamp(path: PathLike) -> str:
     return digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found])
 
 
-def digest(value: Any) -> str:
+def digest(value: object, protocol: int = 4) -> str:
     """A hash of anything picklable, which is the same in another process."""
     total = hashlib.sha256()
-    pickler = _ByValue(SimpleNamespace(write=total.update))
+    pickler = _ByValue(SimpleNamespace(write=total.update), protocol)
     pickler.fast = True  # With a memo, the bytes would depend on which equal objects are shared.
     pickler.dump(value)
     return total.hexdigest()[:32]
@@ -37,7 +36,7 @@ def digest(value: Any) -> str:
 class _ByValue(pickle.Pickler):
     """Only walks a value. Its bytes are never stored or loaded."""
 
-    def persistent_id(self, obj: Any) -> str | None:
+    def persistent_id(self, obj: object) -> str | None:
         if isinstance(obj, Backend):
             return obj.name
         if isinstance(obj, type) or not compat.is_array_api_obj(obj):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from commands import exact_scores, in_empty_folder, matrix, refusal, run, save_shards  # noqa: F401
+from commands import exact_scores, files, in_empty_folder, matrix, refusal, run, save_shards  # noqa: F401
 from numpy.testing import assert_allclose
 
 X = matrix()
@@ -109,3 +109,16 @@ def test_labels_are_kept_where_the_format_of_the_input_cannot_be_written():
     pd.DataFrame(X, columns=list("abcdefgh")).assign(label="x").to_csv("t.csv.bz2", index=False)
     run("reduce t.csv.bz2 -k 2 -o out/")
     assert list(pd.read_parquet("out/t.parquet")) == ["label", "PC1", "PC2"]
+
+
+def test_the_folder_keeps_only_what_resuming_needs():
+    run(f"{REDUCE} --model model.npz")
+    (kept,) = Path("out/.xpca/fit").iterdir()
+    assert (8, 8) in {array.shape for array in np.load("model.npz").values()}
+    assert (8, 8) not in {array.shape for array in np.load(kept).values()}
+    assert not any(os.getcwd().encode() in data for data in files("out", hidden=True).values())
+
+
+def test_a_flag_at_its_default_is_the_same_job():
+    run(REDUCE)
+    assert "3 skipped" in run(f"{REDUCE} --solver auto --seed 0 --no-escape-formulas").stderr

@@ -70,7 +70,7 @@ def run_child(line, prepare):
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs POSIX processes")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "xpca._cli.destinations", "scipy.linalg"])
+    context.set_forkserver_preload(["pytest", "xpca._cli.destinations", "scipy.linalg", "filelock"])
     received, sent = context.Pipe(duplex=False)
     child = context.Process(target=_child, args=(shlex.split(line), prepare, sent))
     child.start()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import array_api_compat as compat
 import numpy as np
@@ -38,6 +38,19 @@ class Rates:
     """Time for all float64 eigenpairs of a matrix, over its size cubed."""
     call_seconds: float
     """Fixed time of one array operation."""
+
+
+class Operand(Protocol):
+    """Shifted rows T, as thin products see them."""
+
+    def times(self, thin: Array) -> Array:
+        """T·thin."""
+
+    def transposed_times(self, other: Array) -> Array:
+        """Tᵀ·other."""
+
+    def short_transposed_times(self, other: Array) -> Array:
+        """The same in float64, from sums that are far shorter or more precise."""
 
 
 def to_numpy(array: Array) -> np.ndarray:
@@ -166,8 +179,26 @@ class Backend:
                 tile = self._less(tile, shift if shift.ndim == 1 else shift[span, :])
             yield span, self.asarray(tile, dtype)
 
+    def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
+        """Dense `values - shift` without a shifted copy, if a kernel here can shift on the fly."""
+        return None
+
+    def fused_product(
+        self,
+        values: Array,
+        shift: Array | None,
+        thin: Array,
+        centre: Array | None,
+        weights: Array | None,
+    ) -> tuple[Array, Array] | None:
+        """TᵀS and the column sums of S in float64, if a kernel here does both products at once.
+
+        T is `values - shift`, and S is diag(weights)·(T·thin − centre). `weights` are float64.
+        """
+        return None
+
     def _less(self, tile: Array, shift: Array) -> Array:
-        if self.float64_backend is not self and self.xp.isdtype(tile.dtype, "integral"):
+        if self.float64_backend is not self and _is_wide_integer(self.xp, tile.dtype):
             # float32 would round large integers before their offset is gone.
             return self.float64_backend.asarray(tile, "float64") - self.float64_backend.asarray(
                 shift
@@ -181,7 +212,8 @@ class Backend:
 
     def column_sums(self, matrix: Array) -> Array:
         # A product, because reductions along the first axis are slow on CPUs and GPUs alike.
-        return self.xp.ones(matrix.shape[0], dtype=matrix.dtype, device=self.device) @ matrix
+        ones = self.xp.ones((1, matrix.shape[0]), dtype=matrix.dtype, device=self.device)
+        return self.matmul(ones, matrix)[0, :]
 
     def weighted_sums(self, tile: Array, weights: Array) -> Array:
         """`weights @ tile`."""
@@ -304,6 +336,10 @@ class Backend:
         spectrum = to_numpy(values)[::-1].astype(np.float64)
         kept = count(spectrum) if callable(count) else count
         return spectrum, self.xp.flip(vectors[:, matrix.shape[0] - kept :], axis=1)
+
+
+def _is_wide_integer(xp: Any, dtype: Any) -> bool:
+    return xp.isdtype(dtype, "integral") and xp.iinfo(dtype).bits > 16
 
 
 def leading_bits(values: Array, bits: int, dtype: Float) -> Array:

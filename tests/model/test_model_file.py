@@ -125,6 +125,9 @@ def test_a_newer_version_is_refused(path):
         {"entries": {"n_samples": 10**400}},
         {"entries": {"options": {}}},
         {"entries": {"report": None}},
+        {"entries": {"kind": "batches"}},
+        {"variances": np.zeros(3)},
+        {"components": np.zeros((0, 6)), "variances": [], "report/residuals": []},
         {"entries": {"moments": {"count": -1}}},
         {"header": None},
         {"header": b"[" * 100_000},
@@ -144,6 +147,32 @@ def test_a_wrong_part_is_refused(path, damage):
     rewrite(path, **damage)
     with pytest.raises(ValueError, match=r"model\.npz is damaged"):
         xpca.load(path)
+
+
+def change_header(path, section, **values):
+    with np.load(path) as file:
+        rewrite(path, {section: json.loads(file["header"].item())[section] | values})
+
+
+@pytest.mark.parametrize(("section", "values"), [("options", {"tol": 10**400})])
+def test_a_value_out_of_range_is_refused(path, section, values):
+    change_header(path, section, **values)
+    with pytest.raises(ValueError, match="damaged"):
+        xpca.load(path)
+
+
+@pytest.mark.parametrize("values", [{"degree": 10**30}, {"form": "rbf"}, {"gamma": float("nan")}])
+def test_a_wrong_kernel_is_refused(path, values):
+    xpca.KernelPCA(2, kernel="poly").fit(X).save(path)
+    change_header(path, "kernel", **values)
+    with pytest.raises(ValueError, match="damaged"):
+        xpca.load(path)
+
+
+def test_the_command_is_told_of_a_kernel_model(path):
+    xpca.KernelPCA(2).fit(X).save(path)
+    with pytest.raises(ValueError, match="is a KernelPCA model"):
+        read_model(path)
 
 
 def test_no_cut_or_changed_byte_gives_another_model(path):

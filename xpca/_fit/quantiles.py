@@ -3,9 +3,9 @@
 Textbook limits take the fitted axes for the true ones. But axes are fitted to their own rows, so
 new rows have smaller scores and larger errors, by much when rows are few. Leaving a row out
 measures that, and needs no rows: given the scatter S, a Gaussian row is S^½ u for a direction u
-drawn evenly, whatever the true covariance. Each statistic is simulated this way beside its
-textbook twin, whose law is known. The pairs then correct the twin's quantile, so the simulation
-adds no noise where there is little to correct.
+drawn uniformly, whatever the true covariance. Each statistic is simulated this way beside a control
+variate: the same statistic under fixed axes, whose distribution is known. The simulation only
+corrects the control's quantile, so it adds no noise where there is little to correct.
 """
 
 import math
@@ -17,7 +17,7 @@ from scipy.optimize import brentq
 
 _DRAWS = 8000
 _REFITS = 2000
-# Rescaling's effect is a mean over the columns, which this many show.
+# The effect of rescaling is a mean over the columns, and this many suffice to estimate it.
 _MOST_COLUMNS = 256
 _DRAWS_AT_ONCE = 250
 # Simulated values are averaged between these quantiles.
@@ -28,8 +28,8 @@ _REACH = 15
 
 
 def hotelling_limit(count: int, freedom: float, alpha: float) -> float:
-    """The exact limit for `count` given axes. `freedom` is the count of rows less one."""
-    return _per_scatter(freedom) * _hotelling_twin(count, freedom, alpha)
+    """The exact limit for `count` given axes. `freedom` is n − 1."""
+    return _to_covariance_units(freedom) * _hotelling_control(count, freedom, alpha)
 
 
 def limits_from_spectrum(
@@ -47,36 +47,38 @@ def limits_from_spectrum(
     for _ in range((_DRAWS if root is None else _REFITS) // _DRAWS_AT_ONCE):
         rows = _directions(len(shares), freedom, rng)
         squares = rows[:, :-1] ** 2
-        twins = np.array([squares[:, :count].sum(axis=1), squares[:, count:] @ shares[count:]])
+        controls = np.array([squares[:, :count].sum(axis=1), squares[:, count:] @ shares[count:]])
         if root is None:
             statistics = _left_out(squares, shares, count, freedom)
         else:
             statistics = _left_out_and_rescaled(rows, root, count)
-        batches.append([*twins / (1 - twins), *statistics])
-    t2_twins, error_twins, t2, errors = np.hstack(batches)
+        batches.append([*controls / (1 - controls), *statistics])
+    t2_controls, error_controls, t2, errors = np.hstack(batches)
 
-    twin = _hotelling_twin(count, freedom - 1, alpha)
-    t2_limit = _matched(twin, t2_twins, t2)
+    control = _hotelling_control(count, freedom - 1, alpha)
+    t2_limit = _matching_quantile(control, t2_controls, t2)
     share = _weighted_quantile(shares[count:], freedom, alpha)
-    error_limit = residual * _matched(share / (1 - share), error_twins, errors)
-    # The simulated fits have one row fewer. T² gains from that row as far as it is like its twin.
-    t2_limit *= (_hotelling_twin(count, freedom, alpha) / twin) ** min(1, t2_limit / twin)
+    error_limit = residual * _matching_quantile(share / (1 - share), error_controls, errors)
+    # The simulated fits lack one row. Correct T² for that as far as it behaves like its control.
+    t2_limit *= (_hotelling_control(count, freedom, alpha) / control) ** min(1, t2_limit / control)
     error_limit *= (freedom - count - 1) / (freedom - count)
-    return _per_scatter(freedom) * t2_limit, float(_per_scatter(freedom) * error_limit)
+    return _to_covariance_units(freedom) * t2_limit, float(
+        _to_covariance_units(freedom) * error_limit
+    )
 
 
-def _hotelling_twin(count: int, freedom: float, alpha: float) -> float:
+def _hotelling_control(count: int, freedom: float, alpha: float) -> float:
     left = float(special.betaincinv((freedom - count + 1) / 2, count / 2, alpha))
     return (1 - left) / left
 
 
-def _per_scatter(freedom: float) -> float:
-    """From units of the scatter to those of the covariance, with the fitted mean's own error."""
+def _to_covariance_units(freedom: float) -> float:
+    """The factor from the scatter to the covariance, allowing for the fitted mean's own error."""
     return freedom * (1 + 1 / (freedom + 1))
 
 
 def _directions(size: int, freedom: float, rng: np.random.Generator) -> np.ndarray:
-    """Even unit vectors of `freedom` entries: the first `size`, then the length of the others."""
+    """The factor from scatter to covariance, allowing for the error of the fitted mean."""
     others = np.sqrt(2 * rng.standard_gamma((freedom - size) / 2, (_DRAWS_AT_ONCE, 1)))
     rows = np.hstack([rng.standard_normal((_DRAWS_AT_ONCE, size)), others])
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
@@ -86,8 +88,9 @@ def _left_out(
     squares: np.ndarray, scatter: np.ndarray, count: int, freedom: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """T², and the squared error over the residual scatter, under the fit without each row."""
-    # Without the row x, eigenvalues interlace the old ones, so this circle parts the kept from
-    # the rest. Means over it of the resolvent (Sherman and Morrison) need no eigenvectors.
+    # Without the row, the eigenvalues interlace the old ones, so this circle separates the kept
+    # ones from the rest. Contour integrals of the resolvent over it give both statistics, and the
+    # Sherman–Morrison formula gives the resolvent without a new decomposition.
     turns, weights = _half_circle(freedom)
     circle = scatter[count] * turns
     poles = scatter[:, None] / (scatter[:, None] - circle)
@@ -131,12 +134,12 @@ def _half_circle(freedom: float) -> tuple[np.ndarray, np.ndarray]:
     return np.exp(2j * np.arctan(np.exp(steps))), weights / weights.sum()
 
 
-def _matched(value: float, twins: np.ndarray, statistics: np.ndarray) -> float:
-    """The value that ranks among `statistics` as `value` does among `twins`."""
-    edges = (_BANDS * len(twins)).astype(int)
+def _matching_quantile(value: float, controls: np.ndarray, statistics: np.ndarray) -> float:
+    """The value that ranks among `statistics` as `value` does among `controls`."""
+    edges = (_BANDS * len(controls)).astype(int)
     known, wanted = (
         np.append(0, np.add.reduceat(np.sort(sample), edges)[:-1] / np.diff(edges))
-        for sample in (twins, statistics)
+        for sample in (controls, statistics)
     )
     return float(make_interp_spline(known, wanted, k=1)(value))
 

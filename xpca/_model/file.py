@@ -18,6 +18,7 @@ from xpca._options import Options
 from xpca._output.archive import DamagedError, read_archive, write_archive
 from xpca._output.atomic import PathLike, atomic_write
 from xpca._output.identity import digest
+from xpca._sources.urls import redacted
 
 FORMAT = "xpca-model"
 NEWEST_VERSION = 2
@@ -45,7 +46,8 @@ def read_model(path: PathLike, moments: bool = True) -> Model:
     """The saved PCA model. Without `moments`, its stored covariance is left on disk."""
     with opened(path, skip=None if moments else "moments/") as stored:
         if stored.kind == "kernel":
-            raise InputError(f"{os.fspath(path)} is a KernelPCA model. Open it with xpca.load.")
+            name = redacted(os.fspath(path))
+            raise InputError(f"{name} is a KernelPCA model. Open it in Python, with xpca.load.")
         return model_from(stored, moments)
 
 
@@ -57,7 +59,7 @@ def write_entries(stored: Entries, path: PathLike, replace: bool = True) -> None
 @contextmanager
 def opened(path: PathLike, skip: str | None = None) -> Iterator[Entries]:
     """A file's entries. Damage that is found while they are read is reported under its name."""
-    name = os.fspath(path)
+    name = redacted(os.fspath(path))
     try:
         yield checked(*read_archive(path, skip), name)
     except DamagedError as error:
@@ -124,6 +126,7 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
     column_variances = stored.array("column_variances", d)
     scale = stored.array("scale", d) if stored.has_array("scale") else None
     require(bool((variances >= 0).all() and (column_variances >= 0).all()), "variances")
+    require(bool(variances[0]) == column_variances.any(), "variances")
     options = read_options(stored)
     require(not options.scale if scale is None else bool((scale > 0).all()), "scale")
     n_samples = stored.value("n_samples", int)
@@ -159,7 +162,7 @@ def read_options(stored: Entries) -> Options:
     require(_FIRST_OPTIONS.issubset(values), "options")
     try:
         return Options(**{f.name: values[f.name] for f in fields(Options) if f.name in values})
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise DamagedError(str(error)) from None
 
 

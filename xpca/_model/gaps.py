@@ -19,9 +19,9 @@ from xpca._types import Array, Float
 _LEAST_RIDGE = 1e-12
 # Up to this many components, a tile's systems are solved faster side by side than by LAPACK.
 _FEW_COMPONENTS = 24
-# Each tile multiplies out the pairs of axes again, which this many rows pay for.
+# The products of pairs of axes are formed anew for each tile, so tiles must not be too short.
 _FEWEST_ROWS = 256
-# The solves are many short operations, which gain more from long runs than from the cache.
+# The solves are many small operations, so they run faster on tiles larger than the cache.
 _TILES_AT_ONCE = 4
 _PAIRS_AT_ONCE = 1 << 17
 # For the planner: passes over a tile, and how much slower than a product the small solves are.
@@ -41,14 +41,14 @@ class Gaussian(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> Gaussian:
         varying, rank, variances = model.column_variances > 0, model.max_rank, model.variances
-        # With every component kept, the last is the noise. Otherwise any fill would fit.
+        # If all components are kept, the last stands for the noise, or else any value would fit.
         noise = model.noise_variance if len(variances) < rank else variances[max(rank - 1, 0)]
         factors = model.components.T * np.sqrt(np.maximum(variances - noise, 0)) * varying[:, None]
         return cls(model.mean, model.spread, factors, float(noise))
 
 
 class Completion:
-    """The function from a block to the block without gaps. Infinities stay, for others to refuse.
+    """Fills the NaN of a block. Infinities stay, so that the caller refuses them.
 
     Regularised iterative PCA fills a row from its shrunken scores, again and again. This solves
     for that loop's fixed point at once, with a k × k system for each row.
@@ -132,7 +132,7 @@ def _triangle(size: int) -> _Triangle:
 
 
 def _systems(backend: Backend, axes: Array, observed: Array) -> Array:
-    """For each row, a column with the `_Triangle` of the axes' products over what it observes."""
+    """Each row's k × k matrix VVᵀ over its observed columns, as a column in `_Triangle` order."""
     xp, (count, width) = backend.xp, axes.shape
     first, second = map(backend.asarray, _triangle(count)[:2])
     observed = xp.astype(observed, xp.float64)

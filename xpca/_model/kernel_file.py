@@ -9,7 +9,15 @@ from xpca._model.columns import label_entries, read_labels
 from xpca._model.entries import Entries, require
 from xpca._model.file import add_report, new_entries, read_report
 from xpca._model.kernel import KernelModel
-from xpca._operators.kernels import FarPolynomial, Kernel, Linear, NarrowRbf, Polynomial, Rbf
+from xpca._operators.kernels import (
+    MAX_DEGREE,
+    FarPolynomial,
+    Kernel,
+    Linear,
+    NarrowRbf,
+    Polynomial,
+    Rbf,
+)
 
 _FORMS: dict[str, type] = {
     "linear": Linear,
@@ -66,4 +74,5 @@ def _kernel_from(stored: Entries, n_columns: int) -> Kernel:
         settings[field.name] = value = stored.value(field.name, _PLAIN_TYPES[str(field.type)])
         valid = value in ("float32", "float64") if isinstance(value, str) else 0 <= value < math.inf
         require(valid, f"kernel/{field.name}")
+    require("degree" not in settings or 1 <= stored.values["degree"] <= MAX_DEGREE, "kernel/degree")
     return _FORMS[form](**settings)

@@ -20,21 +20,22 @@ from xpca._options import require_choice
 from xpca._types import EPSILON, Array, Float
 
 KERNELS = ("linear", "poly", "rbf", "cosine")
+MAX_DEGREE = 10_000
 
 # An RBF exponent from inner products is off by this many ε times the rows' squared lengths.
 _EXPONENT_ERROR = 4
 # Up to these lengths that is harmless: in float32 on average and at most, and in float64 at most.
 _FLOAT32_REACH = 4, 64
 _FLOAT64_REACH = 1e5
-# Libraries take a slow path to exponentials that underflow.
+# Exponents are clipped here, because exp is slow where its result underflows.
 _LOWEST_EXPONENT = -80.0
-# Centring a polynomial kernel may cancel this much, before a slower form is worth its time.
+# Where centring a polynomial kernel would cancel more than this factor, `FarPolynomial` is used.
 _HARMLESS_CANCELLATION = 1e3
 
 
 @dataclass(frozen=True)
 class KernelOptions:
-    """Checked when made. Other values give a kernel that is no inner product."""
+    """Checked on construction, since other values give a matrix with negative eigenvalues."""
 
     name: str
     gamma: float
@@ -47,8 +48,11 @@ class KernelOptions:
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
                 raise InputError(Option(name), f" must be finite and at least 0, not {value!r}.")
-            if name == "degree" and (value != int(float(value)) or not value):
-                raise InputError(Option(name), f" must be a whole number from 1, not {value!r}.")
+            if name == "degree" and float(value) not in range(1, MAX_DEGREE + 1):
+                raise InputError(
+                    Option(name),
+                    f" must be a whole number from 1 to {MAX_DEGREE:,}, not {value!r}.",
+                )
             vars(self)[name] = int(float(value)) if name == "degree" else float(value)
 
     @property
@@ -58,7 +62,7 @@ class KernelOptions:
 
 
 class Prepared(NamedTuple):
-    """Rows in the two forms that a kernel's tiles take."""
+    """Rows, transformed to be the left and the right argument of `Kernel.tile`."""
 
     left: Array
     right: Array
@@ -71,22 +75,22 @@ class Kernel(ABC):
     unit = 1.0
     """What a tile's values have been divided by."""
     entry_operations = 0
-    """Passes over a tile after its product."""
+    """Operations on each entry of a tile after its matrix product, for the cost model."""
     amplification = 0.0
     """How many ε, relatively, the values of rows that lie together may all be off by."""
 
     @abstractmethod
     def prepared(self, backend: Backend, rows: Array) -> Prepared:
-        """For float64 `rows` of `backend`."""
+        """The float64 `rows`, transformed once so that a tile is mostly one matrix product."""
 
     @abstractmethod
     def tile(self, backend: Backend, left: Array, right: Array) -> Array:
-        """The kernel between two runs of prepared rows."""
+        """The kernel's value for each pair of a `left` and a `right` row."""
 
 
 @dataclass
 class Linear(Kernel):
-    """Inner products of the centred rows: of their directions, for the cosine kernel."""
+    """Inner products of the centred rows. The cosine kernel first scales each row to length 1."""
 
     mean: np.ndarray
     cosine: bool
@@ -108,7 +112,7 @@ class Rbf(Kernel):
     mean: np.ndarray
     gamma: float
     near_one: bool
-    """Whether most values are, so that they are better held less 1."""
+    """Whether most values are near 1. Tiles then hold the value less 1, which keeps its digits."""
     clipped: bool
     precision: Float
     amplification: float
@@ -132,7 +136,7 @@ class Rbf(Kernel):
 
 @dataclass
 class NarrowRbf(Kernel):
-    """The same from differences, for rows thousands of kernel widths apart."""
+    """exp(−γ‖x − y‖²) from differences, for rows so far apart that inner products would cancel."""
 
     gamma: float
     entry_operations: int
@@ -210,7 +214,7 @@ def kernel_for(
     name, gamma, degree, coef0 = astuple(options)
     xp, is_linear = backend.xp, options.is_linear
     rows = _directions(backend, rows) if name == "cosine" else rows
-    # About one of the rows, so that a constant column's mean is exact.
+    # The first row is subtracted before summing, so that a constant column's mean is exact.
     mean = rows[0, :] + xp.mean(rows - rows[0, :], axis=0)
     centred = rows - mean
     squares = xp.vecdot(centred, centred) * (1.0 if is_linear else gamma)
@@ -248,7 +252,7 @@ _OUT_OF_RANGE = Message(
 
 
 def _directions(backend: Backend, rows: Array) -> Array:
-    """Each row at length 1. A row of zeros stays one."""
+    """Each row scaled to length 1. A row of zeros stays zero."""
     xp = backend.xp
     # In two steps, so that no square overflows.
     for size in (lambda r: xp.max(xp.abs(r), axis=1), lambda r: xp.sqrt(xp.vecdot(r, r))):

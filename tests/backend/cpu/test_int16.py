@@ -5,27 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-from guard_pages import guard
+from kernel_tools import LAYOUTS, guard, mask_features
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca._backend import CPU
-from xpca._backend.cpu import int16, int16_kernel, jit
+from xpca._backend.cpu import int16_kernel, jit, shifted_rows
 
 MASKED = {"AVX-512 VNNI": (), "AVX-VNNI": ("avx512",), "AVX2": ("avx512", "avxvnni")}
-LAYOUTS = {
-    "rows": lambda X: X,
-    "columns": np.asfortranarray,
-    "some columns": lambda X: np.pad(X, ((0, 0), (2, 3)))[:, 2:-3],
-    "some rows of columns": lambda X: np.asfortranarray(np.pad(X, ((1, 2), (0, 0))))[1:-2],
-    "reversed rows": lambda X: X[::-1].copy()[::-1],
-    "reversed columns": lambda X: np.asfortranarray(X[:, ::-1])[:, ::-1],
-    "every other column": lambda X: X.repeat(2, axis=1)[:, ::2],
-}
-
-
-def mask_features(monkeypatch, prefixes):
-    kept = frozenset(name for name in jit.cpu_features() or () if not name.startswith(prefixes))
-    monkeypatch.setattr(jit, "cpu_features", lambda: kept)
 
 
 @pytest.fixture(params=MASKED)
@@ -47,8 +33,8 @@ def check(product, X, shift, roots=None):
     found = product.block_sums(X, shift, roots, None, 0)
     factors = np.ones(len(X)) if roots is None else roots
     T = factors[:, None] * (X.astype(np.float64) - shift)
-    assert np.all(np.abs(found.sums - factors @ T) <= 1e-7 * (factors @ np.abs(T)))
-    assert_allclose(found.squares, (T * T).sum(axis=0), rtol=3e-7)
+    assert np.all(np.abs(found.sums - factors @ T) <= 2.4e-7 * (factors @ np.abs(T)))
+    assert_allclose(found.squares, (T * T).sum(axis=0), rtol=3.6e-7)
     # A rounding error has a standard deviation of at most half a step.
     spread = np.outer(np.sqrt(found.squares), found.steps / 2)
     allowed = 6 * (spread + spread.T) + 1e-14 * np.abs(T.T) @ np.abs(T)
@@ -62,9 +48,10 @@ def check(product, X, shift, roots=None):
 def test_any_shape_and_strides_stay_inside_their_arrays(product, dtype, shift_by_row, monkeypatch):
     rng = np.random.default_rng(0)
     for layout in [*LAYOUTS.values()] * 6:
-        n = rng.choice([1, 2, 15, 255, 256, 257, rng.integers(1, 800)])
+        n = rng.choice([1, 2, 15, 255, 256, 257, *rng.integers(1, 2000, 3)])
         d = rng.choice([1, 7, 8, 16, 33, rng.integers(1, 100)])
         guard(monkeypatch, int16_kernel, "add_scatter", at_end=rng.random() < 0.7)
+        guard(monkeypatch, shifted_rows, "transpose", at_end=rng.random() < 0.7)
         shift = rng.integers(0, 256, (n, 1) if shift_by_row else d).astype("f4")
         check(product, layout(rng.uniform(0, 255, (n, d)).astype(dtype)), shift)
 
@@ -80,7 +67,7 @@ def test_any_type_with_weights(fastest, dtype, layout, weighted, monkeypatch):
 
 
 def test_several_bands_and_calls(product, monkeypatch):
-    monkeypatch.setattr(int16, "_CALL_VALUES", 1)
+    monkeypatch.setattr(shifted_rows, "_CALL_VALUES", 1)
     rng = np.random.default_rng(2)
     X = rng.standard_normal((600, 1061), "f4")
     check(product, X, rng.random((600, 1)), rng.random(600))

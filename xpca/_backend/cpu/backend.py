@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from xpca._backend.base import Backend, Rates, to_numpy
-from xpca._backend.cpu import lapack, shifting, unpacked
+from xpca._backend.base import Backend, Operand, Rates, to_numpy
+from xpca._backend.cpu import jit, lapack, shifting, thin_products, unpacked
+from xpca._backend.cpu.column_sums import column_sums
 from xpca._backend.cpu.int16 import int16_product
 from xpca._backend.cpu.memory import aligned
 from xpca._backend.cpu.threads import BLAS_THREADS, run_in_order
@@ -33,6 +34,10 @@ _COLUMN_RUN = 8192
 _SPIN_SECONDS = 0.05
 # BLAS itself keeps work this small on one thread.
 _UNTHREADED_SECONDS = 4e-6
+# Smaller blocks belong to jobs that would not repay loading LLVM and compiling a kernel.
+_COMPILED_FROM_VALUES = 1 << 20
+# Up to this many values, NumPy's calls cost more than their work.
+_FEW_VALUES = 1 << 14
 
 
 @cache
@@ -127,6 +132,38 @@ class CpuBackend(Backend):
         cut = shifting.tiles if isinstance(values, np.ndarray) else super().tiles
         return cut(values, shift, dtype, rows)
 
+    def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
+        return (
+            thin_products.ShiftedOperand(values, shift, dtype) if _suits_squares(values) else None
+        )
+
+    def fused_product(
+        self,
+        values: Array,
+        shift: Array | None,
+        thin: Array,
+        centre: Array | None,
+        weights: Array | None,
+    ) -> tuple[Array, Array] | None:
+        if not _suits_squares(values):
+            return None
+        return thin_products.normal_product(values, shift, thin, centre, weights)
+
+    def short_sums(
+        self, values: Array, shift: Array | None, weights: Array | None, dtype: Float
+    ) -> tuple[Array, Array]:
+        if _suits_kernels(values):
+            if weights is not None:
+                return column_sums(values, shift, np.sqrt(weights, dtype=np.float64), np.float64)
+            real = np.result_type(dtype, dtype if shift is None else shift).type
+            return column_sums(values, shift, None, real)
+        if not isinstance(values, np.ndarray) or values.size > _FEW_VALUES:
+            return super().short_sums(values, shift, weights, dtype)
+        # NumPy adds pairwise along the contiguous axis.
+        columns = np.array((values if shift is None else values - shift).T, np.float64, order="C")
+        weighted = columns if weights is None else columns * weights
+        return np.add.reduce(weighted, axis=1), np.add.reduce(weighted * columns, axis=1)
+
     def scale_rows(self, tile: Array, factors: Array) -> Array:
         return np.multiply(tile, factors[:, None], out=tile)
 
@@ -185,6 +222,15 @@ class CpuBackend(Backend):
     ) -> tuple[np.ndarray, Array]:
         solve = lapack.leading_eigh if len(matrix) >= _STAGED_FROM else super().leading_eigh
         return solve(matrix, count)
+
+
+def _suits_kernels(values: Array) -> bool:
+    large = isinstance(values, np.ndarray) and values.size >= _COMPILED_FROM_VALUES
+    return large and (jit.cpu_features() or frozenset()) >= jit.AVX2
+
+
+def _suits_squares(values: Array) -> bool:
+    return min(values.shape) >= thin_products.SIDE // 2 and _suits_kernels(values)
 
 
 def _is_thin(width: int) -> bool:

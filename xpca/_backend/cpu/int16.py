@@ -1,18 +1,19 @@
 """The CPU's low-precision product: 16-bit integers, which x86 multiplies twice as fast."""
 
 import numpy as np
+from scipy.linalg.blas import dgemm
 
 from xpca._backend.cpu import int16_kernel, jit
-from xpca._backend.cpu.int16_kernel import INSTRUCTIONS, PACE_BITS, PAIRS, TILE_ROWS, Instructions
+from xpca._backend.cpu.column_sums import Totals
+from xpca._backend.cpu.int16_kernel import BYTE_OFFSET, DEPTH, INSTRUCTIONS, Instructions
 from xpca._backend.cpu.memory import aligned, aligned_zeros
-from xpca._backend.cpu.shifting import is_column_ordered
+from xpca._backend.cpu.shifted_rows import Part, padded, parts
 from xpca._backend.low_precision import BlockSums, LowPrecision
 
-# Values in one call of the kernel. This bounds the random words, and any converted copy.
-_CALL_VALUES = 1 << 22
-_COPIED_VALUES = 1 << 18
-# Whole numbers up to this size subtract exactly in float32.
-_FLOAT32_WHOLE = 2**23
+# About a shift up to this size, the squares of eight bytes add up exactly in float32.
+_LARGEST_BYTE_SHIFT = 1024
+# Each block pays for shifting the product of bytes afterwards, which this many rows repay.
+_BYTES_FROM_ROWS = 1024
 
 
 def int16_product(float32_flops: float, threads: int) -> "Int16Product | None":
@@ -21,7 +22,9 @@ def int16_product(float32_flops: float, threads: int) -> "Int16Product | None":
     for instructions in INSTRUCTIONS.values():
         if instructions.needs <= features:
             # Twice the products in a vector, less the separate additions of AVX2.
-            gain = (2.0 if instructions.adds else 1.4) * 4 * instructions.lanes / jit.vector_bytes()
+            gain = (
+                (2.0 if instructions.bytes else 1.4) * 4 * instructions.lanes / jit.vector_bytes()
+            )
             return Int16Product(instructions, gain * float32_flops, threads)
     return None
 
@@ -44,8 +47,8 @@ class Int16Product(LowPrecision):
         return itemsize == 1
 
     def scratch_bytes(self, size: int) -> float:
-        # The rounded tile, a converted one, and the spare rows of the result.
-        return size * (2 * TILE_ROWS + 8 * TILE_ROWS + 8 * 16) + 16 * _COPIED_VALUES
+        # The packed tile, a copied one, and a few dozen vectors of sums, steps and spare rows.
+        return (4 * DEPTH + 16 * DEPTH + 512) * padded(size) + (1 << 20)
 
     def block_sums(
         self,
@@ -55,79 +58,53 @@ class Int16Product(LowPrecision):
         probes: np.ndarray | None,
         seed: int,
     ) -> BlockSums:
-        (n_rows, size), lanes = values.shape, self.instructions.lanes
-        width, by_row = -(-size // lanes) * lanes, shift.ndim == 2
-        if shift.size != (n_rows if by_row else size) or (
-            roots is not None and len(roots) != n_rows
-        ):
-            raise ValueError("The shift and the roots must match the block's shape.")
+        (n_rows, size), width = values.shape, padded(values.shape[1])
         whole = values.dtype.kind in "biu" and roots is None and bool(np.all(shift % 1 == 0))
-        real = _staged_type(values, shift, roots, whole)
-        shift = np.ascontiguousarray(shift[:, 0] if by_row else np.pad(shift, (0, lanes)), real)
-        roots = None if roots is None else np.ascontiguousarray(roots, np.float64)
+        if whole:
+            narrow = values.itemsize == 1 and np.abs(shift).max() <= _LARGEST_BYTE_SHIFT
+        else:
+            # Weights may take values out of float32's range.
+            narrow = roots is None and np.result_type(values, shift, np.float32) == np.float32
+        real = np.float32 if narrow else np.float64
+        as_bytes = whole and narrow and values.dtype.kind != "i" and shift.ndim == 1
+        as_bytes = as_bytes and bool(self.instructions.bytes) and n_rows >= _BYTES_FROM_ROWS
+        rows_per_word = 4 if as_bytes else 2
+        tile_rows = DEPTH * rows_per_word
 
-        staged = aligned((TILE_ROWS + 1, lanes), real)
+        scatter, totals = aligned_zeros((width * size + width,), np.float64), Totals.allocate(size)
+        steps, widest_steps = aligned_zeros((2, width), np.float64)
+        steps[:size] = 1
         packed = aligned((width, int16_kernel.STRIP_VECTORS), np.int32)
-        tile_steps, sums, squares, steps = aligned_zeros((4, width), np.float64)
-        scatter = aligned_zeros((width * size + width,), np.float64)
-
+        arrays = scatter, totals, widest_steps, packed, steps, aligned((width,), real)
         random = np.random.SFC64(seed)
-        in_place = _is_readable(values)
-        n_tiles = max(1, (_CALL_VALUES if in_place else _COPIED_VALUES) // (TILE_ROWS * width))
-        for start in range(0, n_rows, n_tiles * TILE_ROWS):
-            part = values[start : start + n_tiles * TILE_ROWS]
-            part = part if in_place else _converted(part, real)
-            by_column = is_column_ordered(part)
-            stride = part.strides[by_column] // part.itemsize
-            n_words = -(-len(part) // TILE_ROWS) * int16_kernel.dither_words(width)
+        for part in parts(values, shift, roots, real, tile_rows):
+            n_words = -(-part.n_rows // tile_rows) * (DEPTH + 2 * width)
             int16_kernel.add_scatter(
-                *part.shape,
-                part,
-                stride,
-                shift[start:] if by_row else shift,
-                None if roots is None else roots[start:],
-                random.random_raw(n_words // 2).view(np.uint32),
-                0 if by_column else _pace(size, stride, lanes),
-                *(staged, packed, tile_steps, sums, squares, steps, scatter),
+                *arrays,
+                random.random_raw(0 if as_bytes else n_words // 2).view(np.uint32),
+                self._pace(part, tile_rows) if np.may_share_memory(part.values, values) else 0,
+                *part,
                 instructions=self.instructions,
-                column_ordered=by_column,
-                shift_by_row=by_row,
                 whole=whole,
+                rows_per_word=rows_per_word,
             )
+        sums, squares = Totals.results(totals, size)
         scatter = scatter[: size * size].reshape(size, size)
-        return BlockSums(sums[:size], squares[:size], scatter, steps=steps[:size])
+        if as_bytes:
+            _shift_afterwards(scatter, sums, shift.astype(np.float64), n_rows)
+        return BlockSums(sums, squares, scatter, steps=widest_steps[:size])
+
+    def _pace(self, part: Part, tile_rows: int) -> int:
+        """How fast to fetch the next tile, so that it has arrived when this one is multiplied."""
+        if not 0 < part.stride <= 2 * part.size:
+            return 0
+        lanes = self.instructions.lanes
+        n_patches = sum(-(-rest // (lanes // 2)) for rest in range(part.size, 0, -2 * lanes))
+        return (tile_rows * part.stride << int16_kernel.PACE_BITS) // (n_patches * DEPTH)
 
 
-def _staged_type(
-    values: np.ndarray, shift: np.ndarray, roots: np.ndarray | None, whole: bool
-) -> type:
-    """float32 where that loses nothing. Weights may take values out of its range."""
-    if whole:
-        narrow = values.itemsize <= 2 and np.abs(shift).max(initial=0) < _FLOAT32_WHOLE
-    else:
-        narrow = roots is None and np.result_type(values, shift, np.float32) == np.float32
-    return np.float32 if narrow else np.float64
-
-
-def _is_plain(dtype: np.dtype) -> bool:
-    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8
-
-
-def _is_readable(values: np.ndarray) -> bool:
-    """Whether the kernel can load vectors straight from `values`."""
-    by_column = is_column_ordered(values)
-    along, across = values.strides[not by_column], values.strides[by_column]
-    return _is_plain(values.dtype) and along == values.itemsize and across % along == 0
-
-
-def _converted(part: np.ndarray, real: type) -> np.ndarray:
-    dtype = part.dtype if _is_plain(part.dtype) else real
-    return np.array(part, dtype, order="F" if is_column_ordered(part) else "C")
-
-
-def _pace(size: int, stride: int, lanes: int) -> int:
-    """How fast to fetch the next tile, so that it has arrived when this one is multiplied."""
-    if not 0 < stride <= 2 * size:
-        return 0
-    n_patches = sum(-(-(size - column) // (lanes // 2)) for column in range(0, size, 2 * lanes))
-    return (TILE_ROWS * stride << PACE_BITS) // (n_patches * PAIRS)
+def _shift_afterwards(scatter: np.ndarray, sums: np.ndarray, shift: np.ndarray, n: int) -> None:
+    """Turn Xᵀ(X − 128) into TᵀT. All terms are whole numbers under 2⁵³, so nothing rounds."""
+    left = np.stack([sums + n * shift, -shift], axis=1)
+    right = np.stack([BYTE_OFFSET - shift, sums], axis=1)
+    dgemm(1.0, right, left, 1.0, scatter.T, trans_b=True, overwrite_c=True)

@@ -28,12 +28,16 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partialmethod, wraps
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 Operand: TypeAlias = "Value | float"
+Symbol: TypeAlias = Any
+"""An argument inside a kernel: a `Pointer`, a `Value` or None, as the caller chose."""
+AVX2 = frozenset({"avx2", "fma", "f16c"})
+"""The least with which `Pointer.load` takes a mask at full speed."""
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 _COMPILING = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -106,6 +110,10 @@ class Value:
 
     def at_least(self, limit: Operand) -> Value:
         return self.code.where(self < limit, limit, self)
+
+    def any(self) -> Value:
+        """Whether any lane of this mask is true."""
+        return self.code.call(f"llvm.vector.reduce.or.v{self.lanes}i1", self.code.zeros(bool), self)
 
     def sqrt(self) -> Value:
         name = f"llvm.sqrt.v{self.lanes}f{8 * self.dtype.itemsize}"
@@ -313,7 +321,7 @@ def _compiled(
     import llvmlite.binding as llvm
 
     code, parameters = Code(), []
-    symbols: list[Pointer | Value | None] = []
+    symbols: list[Symbol] = []
     for name, kind in ((f"%a{i}", kind) for i, kind in enumerate(kinds)):
         if isinstance(kind, str):
             # A boolean is a byte in memory.

@@ -1,4 +1,4 @@
-"""Arrays beside memory that can't be touched, so that a kernel that strays kills the test run."""
+"""Layouts, masked CPU features, and guard pages, on which a kernel that strays kills the run."""
 
 import ctypes
 import mmap
@@ -7,6 +7,23 @@ import sys
 import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
+
+from xpca._backend.cpu import jit
+
+LAYOUTS = {
+    "rows": lambda X: X,
+    "columns": np.asfortranarray,
+    "some columns": lambda X: np.pad(X, ((0, 0), (2, 3)))[:, 2:-3],
+    "some rows of columns": lambda X: np.asfortranarray(np.pad(X, ((1, 2), (0, 0))))[1:-2],
+    "reversed rows": lambda X: X[::-1].copy()[::-1],
+    "reversed columns": lambda X: np.asfortranarray(X[:, ::-1])[:, ::-1],
+    "every other column": lambda X: X.repeat(2, axis=1)[:, ::2],
+}
+
+
+def mask_features(monkeypatch, prefixes):
+    kept = frozenset(name for name in jit.cpu_features() or () if not name.startswith(prefixes))
+    monkeypatch.setattr(jit, "cpu_features", lambda: kept)
 
 
 def beside_a_guard(array, at_end):

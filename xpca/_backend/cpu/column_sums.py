@@ -1,0 +1,96 @@
+"""Column sums and squares in one sweep, with errors that don't grow with the rows."""
+
+import numpy as np
+
+from xpca._backend.cpu import jit
+from xpca._backend.cpu.jit import Code, Operand, Pointer, Value, kernel
+from xpca._backend.cpu.memory import aligned_zeros
+from xpca._backend.cpu.shifted_rows import Rows, padded, parts
+
+GROUP = 8
+"""Rows that are added as a pairwise tree in their own type, before the sum moves to float64."""
+_TILE_ROWS = 256
+# Values between asking for one and reading it: enough to cover the delay of memory.
+_AHEAD = 2048
+# A tile's float32 squares have lost nothing to underflow or overflow if their sum is in this range.
+_SAFE_SQUARES = 2.0**-90, 2.0**127
+
+
+class Totals:
+    """Float64 sums and squares: of the current tile, of all before it, and what adding lost."""
+
+    def __init__(self, code: Code, memory: Pointer, size: Value) -> None:
+        self.code, self.memory = code, memory
+        self.width = (size + 15) & -16
+        self.sums, self.squares = memory, memory + self.width
+
+    @staticmethod
+    def allocate(size: int) -> np.ndarray:
+        return aligned_zeros((3, 2, padded(size)), np.float64)
+
+    @staticmethod
+    def results(memory: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        with np.errstate(invalid="ignore"):
+            sums, squares = memory[1, :, :size] + memory[2, :, :size]
+        return sums, squares
+
+    def measure(self, tile: Rows, ahead: Operand) -> None:
+        """Take the tile's own sums. Meanwhile fetch the values that lie `ahead`."""
+        code = self.code
+        with code.loop(0, tile.n_rows, GROUP) as top:
+            rows = [tile.row(top + k) for k in range(GROUP)]
+            with code.loop(0, tile.size, tile.lanes) as column:
+                for row in rows:
+                    row.values.prefetch(column + ahead)
+                vectors = [row.shifted(column) for row in rows]
+                terms = [v * r.root if r.root else v for v, r in zip(vectors, rows, strict=True)]
+                self.sums.increase(column, _pairwise(terms).astype("f8"))
+                self.squares.increase(column, _pairwise([v * v for v in vectors]).astype("f8"))
+
+    def remeasure_extremes(self, tile: Rows, column: Value) -> None:
+        """Square a strip again in float64, if float32 was too narrow for one of its columns."""
+        if tile.real != np.float32:
+            return
+        code, squares = self.code, self.squares.load(column, tile.lanes)
+        extreme = (squares < _SAFE_SQUARES[0]) | (squares > _SAFE_SQUARES[1])
+        with code.when((extreme & code.first_lanes(tile.size - column, tile.lanes)).any()):
+            total = [code.zeros("f8", tile.lanes)]
+            with code.loop(0, tile.n_rows, carry=total) as index:
+                vector = tile.row(index).shifted(column).astype("f8")
+                total[0] += vector * vector
+            self.squares.store(column, total[0])
+
+    def end_tile(self) -> None:
+        """Move the tile's sums to the totals, keeping each rounding error (Knuth's TwoSum)."""
+        code, length, lanes = self.code, 2 * self.width, 4
+        with code.loop(0, length, lanes) as i:
+            term, old = self.memory.load(i, lanes), self.memory.load(length + i, lanes)
+            new = old + term
+            taken = new - old
+            self.memory.increase(2 * length + i, (old - (new - taken)) + (term - taken))
+            self.memory.store(length + i, new)
+            self.memory.store(i, code.zeros("f8", lanes))
+
+
+def _pairwise(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return _pairwise(terms[:half]) + _pairwise(terms[half:]) if half else terms[0]
+
+
+@kernel
+def add_sums(code: Code, memory: Pointer, *part: jit.Symbol, lanes: int) -> None:
+    rows = Rows(code, lanes, *part)
+    totals = Totals(code, memory, rows.size)
+    with code.loop(0, rows.n_rows, _TILE_ROWS) as top:
+        totals.measure(rows.tile(top, _TILE_ROWS), (GROUP * rows.stride).at_least(_AHEAD))
+        totals.end_tile()
+
+
+def column_sums(
+    values: np.ndarray, shift: np.ndarray | None, roots: np.ndarray | None, real: type
+) -> tuple[np.ndarray, np.ndarray]:
+    """rootsᵀT and the diagonal of TᵀT, for T = diag(roots)·(values − shift) in the type `real`."""
+    memory, lanes = Totals.allocate(values.shape[1]), jit.vector_bytes() // np.dtype(real).itemsize
+    for part in parts(values, shift, roots, real, _TILE_ROWS):
+        add_sums(memory, *part, lanes=lanes)
+    return Totals.results(memory, values.shape[1])

@@ -48,6 +48,71 @@ def _polars(values, folder):
     return polars.DataFrame(_widened(values), schema=_names(values), orient="row")
 
 
+def _arrow(values, folder):
+    import pyarrow
+
+    parts = [
+        dict(zip(_names(values), part.T.copy(), strict=True)) for part in _uneven_parts(values)
+    ]
+    return pyarrow.concat_tables(map(pyarrow.table, parts))
+
+
+def _pandas_vectors(values, folder):
+    return pytest.importorskip("pandas").DataFrame({"text": "a", "embedding": list(values.copy())})
+
+
+def _polars_vectors(values, folder):
+    return pytest.importorskip("polars").DataFrame({"embedding": _widened(values)})
+
+
+def _arrow_vectors(values, folder):
+    import pyarrow
+
+    return pyarrow.chunked_array([list(part) for part in _uneven_parts(values.copy())])
+
+
+class Sliceable:
+    """Has a shape and row slicing, and nothing else."""
+
+    def __init__(self, values):
+        self._values, self.shape, self.longest = values, values.shape, 0
+
+    def __getitem__(self, rows):
+        part = self._values[rows].copy()
+        self.longest = max(self.longest, len(part))
+        return part
+
+
+class Reiterable:
+    """Gives its batches again each time, like a data loader."""
+
+    def __init__(self, batches):
+        self._batches, self.passes = batches, 0
+
+    def __iter__(self):
+        self.passes += 1
+        yield from self._batches
+
+
+def _anndata(values, folder):
+    return pytest.importorskip("anndata").AnnData(values.copy())
+
+
+def _anndata_backed(values, folder):
+    _anndata(values, folder).write_h5ad(folder / "data.h5ad")
+    return pytest.importorskip("anndata").read_h5ad(folder / "data.h5ad", backed="r")
+
+
+def _xarray(values, folder):
+    return pytest.importorskip("xarray").DataArray(values.copy(), dims=("time", "place"))
+
+
+def _xarray_lazy(values, folder):
+    pytest.importorskip("netCDF4")
+    _xarray(_widened(values), folder).to_netcdf(folder / "data.nc")
+    return pytest.importorskip("xarray").open_dataarray(folder / "data.nc")
+
+
 def _sparse(kind):
     return lambda values, folder: kind(_widened(values) if values.dtype == np.float16 else values)
 
@@ -121,7 +186,23 @@ ARRAYS = {
     "byte-swapped": lambda values, folder: values.astype(values.dtype.newbyteorder()),
     "memory-map": _memory_map,
 }
-FRAMES = {"pandas": _pandas, "pandas-columns": _pandas_columns, "polars": _polars}
+FRAMES = {"pandas": _pandas, "pandas-columns": _pandas_columns, "polars": _polars, "arrow": _arrow}
+VECTORS = {
+    "pandas-vectors": _pandas_vectors,
+    "polars-vectors": _polars_vectors,
+    "arrow-vectors": _arrow_vectors,
+}
+STREAMS = {
+    "batches": lambda values, folder: _uneven_parts(values.copy()),
+    "data-loader": lambda values, folder: Reiterable(_uneven_parts(values.copy())),
+    "sliceable": lambda values, folder: Sliceable(values),
+}
+LABELLED = {
+    "anndata": _anndata,
+    "anndata-backed": _anndata_backed,
+    "xarray": _xarray,
+    "xarray-lazy": _xarray_lazy,
+}
 SPARSE = {
     "csr": _sparse(scipy.sparse.csr_array),
     "csc": _sparse(scipy.sparse.csc_matrix),
@@ -142,6 +223,9 @@ ALL = {
     **ARRAYS,
     "list": lambda values, folder: values.tolist(),
     **FRAMES,
+    **VECTORS,
+    **STREAMS,
+    **LABELLED,
     **SPARSE,
     **FILES,
     **DASK,

@@ -174,6 +174,8 @@ class Reader(ABC):
     """Blocks of this many rows are the cheapest to read, such as a Parquet row group."""
     estimated_rows: int | None = None
     """For the progress bar, where the length isn't known."""
+    result_home: Backend | None = None
+    """The input's own library, if the blocks are NumPy's views of its memory."""
     paths: tuple[str, ...] = ()
     array: Array = None
     carried_schema: pa.Schema | None = None
@@ -218,3 +220,4 @@ class ReaderWrapper(Reader):
         self.loaded_row_bytes, self.buffer_bytes = reader.loaded_row_bytes, reader.buffer_bytes
         self.natural_rows, self.estimated_rows = reader.natural_rows, reader.estimated_rows
         self.paths, self.array, self.carried_schema = reader.storage
+        self.result_home = reader.result_home

@@ -1,6 +1,7 @@
 """What every input must be: a matrix of real numbers."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,12 @@ from numpy.typing import DTypeLike
 from xpca._errors import InputError, Option
 from xpca._sources.base import NoRowsError
 from xpca._types import Float
+
+
+def is_a(data: object, library: str, *kinds: str) -> bool:
+    """Whether `data` is of one of these classes. If it is, their library is loaded already."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
 
 
 def result_type(dtype: DTypeLike) -> Float:

@@ -14,7 +14,7 @@ from typing import TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from xpca._backend import CPU, Backend
+from xpca._backend import CPU
 from xpca._backend.cpu.memory import aligned
 from xpca._backend.cpu.threads import run_in_order
 from xpca._backend.link import Arrival
@@ -32,14 +32,7 @@ Finished = Generator[tuple[Block, T], None, None]
 
 
 class LocalSource(Source):
-    def __init__(
-        self,
-        reader: Reader,
-        resources: Resources,
-        origin: Origin | None = None,
-        home: Backend | None = None,
-    ) -> None:
-        """`home` is the input's own library, where `reader` gives NumPy views of its memory."""
+    def __init__(self, reader: Reader, resources: Resources, origin: Origin | None = None) -> None:
         self.reader, self.resources, self.storage = reader, resources, reader.storage
         self._values = reader.values_only()
         self._blocks, self._feed = self._on_backend(self._values, origin)
@@ -47,8 +40,8 @@ class LocalSource(Source):
         self.layout = self._values.layout
         if self._feed is not None:
             self.layout = self.layout._replace(read_seconds=self._feed.read_seconds)
-        if home is not None:
-            self.layout = self.layout._replace(home=home)
+        if reader.result_home is not None:
+            self.layout = self.layout._replace(home=reader.result_home)
 
     def _on_backend(self, reader: Reader, origin: Origin | None) -> tuple[Reader, Feed | None]:
         """The reader to run over, and what copies its blocks to a device if they need that."""

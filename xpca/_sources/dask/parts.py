@@ -22,7 +22,7 @@ from dask.utils import parse_bytes
 from xpca._backend import is_sparse
 from xpca._errors import InputError, Message, Option
 from xpca._sources.base import Layout, Reader
-from xpca._sources.checks import integer_bytes, require_matrix, result_type
+from xpca._sources.checks import integer_bytes, matrix_shape, require_matrix, result_type
 from xpca._sources.dask.graph import call, current_client
 from xpca._sources.dask.worker import Part, chunk_part
 from xpca._sources.memory.frames import frame_reader
@@ -71,8 +71,11 @@ class Parts(ABC):
         return None
 
 
-def collection_parts(collection: Any, weights: Any) -> Parts:
+def collection_parts(collection: Any, weights: Array | None, sample_axes: int | None) -> Parts:
     if isinstance(collection, da.Array):
+        require_matrix(collection.shape, sample_axes)
+        if collection.ndim > 2:
+            collection = collection.reshape(matrix_shape(collection.shape, sample_axes))
         return _ArrayChunks(collection, weights)
     frames = sys.modules.get("dask.dataframe")
     if frames and isinstance(collection, frames.DataFrame):
@@ -150,7 +153,6 @@ class _Chunks(Parts):
 
 class _ArrayChunks(_Chunks):
     def __init__(self, array: da.Array, weights: Any) -> None:
-        require_matrix(array.shape)
         dtype, self._array = result_type(array.dtype), array
         meta = da.utils.meta_from_array(array)
         sparse = is_sparse(meta) or compat.is_pydata_sparse_array(meta)

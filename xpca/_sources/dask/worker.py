@@ -17,10 +17,10 @@ from xpca._backend.budget import Budget
 from xpca._backend.cpu.threads import BLAS_THREADS
 from xpca._backend.sparse import side_by_side
 from xpca._errors import InputError, Option
-from xpca._sources import open_reader
 from xpca._sources.base import Block, Layout, NoRowsError, Reader, Resources, Work
 from xpca._sources.device.placement import backend_for
 from xpca._sources.local import LocalSource
+from xpca._sources.memory.opening import memory_reader
 from xpca._sources.weights import WeightedReader, checked_weights
 from xpca._types import Array
 
@@ -64,7 +64,8 @@ def chunk_part(
     weights = None if weights is None else _chunk_weights(weights, values.shape[0], place)
     if not values.shape[0]:
         return Part(None)
-    reader = open_reader(values)
+    reader: Reader = memory_reader(values)
+    reader.result_home = None  # The results' Dask array has NumPy's chunks.
     reader = reader if weights is None else WeightedReader(reader, weights)
     return Part(reader, place=place) if math.isnan(start) else Part(reader, int(start))
 
@@ -104,7 +105,7 @@ def _require_declared(values: Any, layout: Layout, size: float, place: str) -> N
             f"The Dask collection declares the shape {declared} for {place}, which has the shape "
             f"{tuple(values.shape)}. Correct the chunks= or meta= of the step that makes it."
         )
-    if layout.names is not None and tuple(values.columns) != layout.names:
+    if hasattr(values, "columns") and tuple(values.columns) != layout.names:
         raise ValueError(
             f"The columns of {place} are not those that the Dask data frame declares, in that "
             "order. Correct the meta= of the step that makes it."

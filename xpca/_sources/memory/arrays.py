@@ -28,7 +28,7 @@ __all__ = [
 
 class ArrayReader(SlicedReader):
     def __init__(self, data: Array, names: tuple[Hashable, ...] | None = None) -> None:
-        self.array = array = _as_array(data)
+        self.array = array = as_array(data)
         n_rows, n_columns = require_matrix(array.shape)
         _, itemsize, integers = _describe_type(array)
         dtype, home = result_type_of(array), backend_of(array)
@@ -88,7 +88,7 @@ def _describe_type(array: Array) -> tuple[Float, int, int]:
     return result_type(bool if dtype == xp.bool else complex), 1, 1
 
 
-def _as_array(data: Array) -> Array:
+def as_array(data: Array) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         where = tuple(map(int, np.unravel_index(np.argmax(data.mask), data.shape)))
         raise InputError(
@@ -97,7 +97,9 @@ def _as_array(data: Array) -> Array:
             Option("missing", "impute"),
             ".",
         )
-    if isinstance(data, np.ndarray | np.generic) or not compat.is_array_api_obj(data):
+    if compat.is_numpy_array(data) or compat.is_dask_array(data):
+        return np.asarray(data)
+    if not compat.is_array_api_obj(data):
         return np.asarray(data)
     # A fit is not differentiable, and a graph of every block would hold all their copies.
     return data.detach() if compat.is_torch_array(data) else data

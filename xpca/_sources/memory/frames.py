@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpca._sources.base import Layout, Reader
-from xpca._sources.checks import require_matrix, result_type
+from xpca._sources.base import Layout
+from xpca._sources.checks import is_a, require_matrix, result_type
 from xpca._sources.memory.arrays import ArrayReader
 from xpca._sources.sliced import SlicedReader
 from xpca._types import BYTES, Float
@@ -25,20 +25,14 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def is_a(data: object, library: str, *kinds: str) -> bool:
-    """Whether `data` is of one of these classes. If so, its library is loaded already."""
-    module = sys.modules.get(library)
-    return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
-
-
-def frame_reader(data: Any) -> Reader | None:
+def frame_reader(data: Any) -> SlicedReader | None:
     """A reader for `data` if it is a table of numeric columns."""
     if is_a(data, "pandas", "DataFrame"):
         return _pandas_reader(data)
     if is_a(data, "polars", "DataFrame"):
         return _FrameReader(data, data.columns, data.dtypes, _polars_type, _polars_rows)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
-        return _FrameReader(data, data.column_names, data.schema.types, _arrow_type, _arrow_rows)
+        return _FrameReader(data, data.column_names, data.schema.types, arrow_type, _arrow_rows)
     return None
 
 
@@ -69,7 +63,7 @@ class _FrameReader(SlicedReader):
         return self._convert(self._frame, start, stop, self.layout.dtype)
 
 
-def _pandas_reader(frame: pd.DataFrame) -> Reader:
+def _pandas_reader(frame: pd.DataFrame) -> SlicedReader:
     types = list(frame.dtypes)
     reader = _FrameReader(frame, frame.columns, types, partial(_pandas_type, frame), _pandas_rows)
     # A frame that wraps one array gives views of it, and then it can be transposed too.
@@ -108,7 +102,7 @@ def _polars_rows(frame: pl.DataFrame, start: int, stop: int, dtype: Float) -> np
     return (rows if set(rows.dtypes) == {kind} else rows.cast(kind)).to_numpy()
 
 
-def _arrow_type(kind: pa.DataType) -> Float | None:
+def arrow_type(kind: pa.DataType) -> Float | None:
     types = sys.modules["pyarrow"].types
     if types.is_floating(kind):
         return "float32" if kind.bit_width <= 32 else "float64"

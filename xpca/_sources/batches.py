@@ -1,0 +1,191 @@
+"""Any iterable of batches of rows: a list, a generator or a data loader."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from operator import length_hint
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpca._backend import backend_of, is_sparse
+from xpca._backend.sparse import on_host
+from xpca._errors import InputError, Option
+from xpca._sources.base import Block, Layout, Loader, NoRowsError, Reader
+from xpca._sources.memory.opening import memory_reader
+from xpca._sources.sliced import SlicedReader
+from xpca._types import Array
+
+# A batch may be read from a disk or computed anew in each pass. The planner assumes this rate.
+_BYTES_PER_SECOND = 1e9
+# Wider integers are often whole numbers by chance, in a stream that goes on with fractions.
+_WIDEST_INTEGERS = 2
+
+
+def is_batches(data: object) -> bool:
+    """Whether `data` gives matrices. A list of rows, or an array, is one matrix."""
+    if hasattr(data, "__array__") or isinstance(data, Mapping | memoryview):
+        return False
+    if isinstance(data, Sequence):
+        return len(data) > 0 and (isinstance(data[0], Mapping) or _is_matrix(_unpacked(data[0])))
+    return isinstance(data, Iterable)
+
+
+def _is_matrix(batch: object) -> bool:
+    return len(getattr(batch, "shape", ())) >= 2
+
+
+def _unpacked(batch: Any) -> Any:
+    """A data loader gives the matrix first, and then any labels."""
+    return batch[0] if isinstance(batch, list | tuple) and batch and _is_matrix(batch[0]) else batch
+
+
+def _values_of(batch: Any, key: str | None) -> Any:
+    if isinstance(batch, str | os.PathLike):
+        raise InputError("It is a path or text, not rows. Pass files as a list: sorted(paths).")
+    if not isinstance(batch, Mapping):
+        return _unpacked(batch)
+    matrices = [name for name, value in batch.items() if _is_matrix(value)]
+    if key in batch or (key is None and len(matrices) == 1):
+        return batch[key or matrices[0]]
+    raise InputError(
+        f"It is a mapping with the keys {list(batch)}. Choose its matrix with ",
+        Option("key"),
+        ", as in xpca.Files(batches, key=...).",
+    )
+
+
+class BatchReader(Reader):
+    """The layout comes from the first batch, which is kept for the first pass."""
+
+    def __init__(
+        self,
+        batches: Iterable[Any],
+        sample_axes: int | None = None,
+        key: str | None = None,
+        array_name: str | None = None,
+    ) -> None:
+        self._batches, self._key = batches, key
+        self._open = partial(memory_reader, sample_axes=sample_axes, array_name=array_name)
+        self._is_stored = isinstance(batches, list | tuple)
+        self._first_pass: tuple[int, float, float] | None = None
+        readers = self._readers()
+        if (first := next(readers, None)) is None:
+            raise NoRowsError
+        self._begun: Iterator[tuple[int, SlicedReader]] | None = chain([first], readers)
+        layout, self.result_home = first[1].layout, first[1].result_home
+        self.estimated_rows = length_hint(batches) * (layout.n_rows or 0) or None
+        self.layout = layout._replace(
+            n_rows=None,
+            integer_bytes=layout.integer_bytes * (layout.integer_bytes <= _WIDEST_INTEGERS),
+            single_pass=isinstance(batches, Iterator),
+            read_seconds=0.0 if self._is_stored else layout.row_bytes / _BYTES_PER_SECOND,
+        )
+        if self._is_stored:
+            n_rows = sum(reader.layout.n_rows or 0 for _, reader in self._readers())
+            self.layout = self.layout._replace(n_rows=n_rows)
+        self.loaded_row_bytes = first[1].loaded_row_bytes + 2 * layout.row_bytes
+
+    def _readers(self) -> Iterator[tuple[int, SlicedReader]]:
+        """The number and a reader of each batch that has rows."""
+        for number, batch in enumerate(self._batches):
+            try:
+                with suppress(NoRowsError):
+                    yield number, self._open(_values_of(batch, self._key))
+            except ValueError as error:
+                fault = error.args[0] if isinstance(error, InputError) else str(error)
+                raise InputError(f"In batch {number}: ", fault) from None
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        readers, self._begun = self._begun, None
+        if readers is None and self.layout.single_pass:
+            raise InputError(
+                "This job needs a second pass over the data, and a generator or an iterator can "
+                "be read only once. Pass a list of the batches, or an object that starts again "
+                "each time, such as a DataLoader."
+            )
+        start, total, size = 0, 0.0, 0.0
+        for values in self._blocks(readers or self._readers(), rows):
+            yield partial(Block, values, start)
+            start += values.shape[0]
+            if isinstance(values, np.ndarray) and not (self._is_stored or self.layout.single_pass):
+                column = np.nan_to_num(
+                    values[:, values.shape[1] // 2].astype(float), posinf=0, neginf=0
+                )
+                total, size = total + column.sum(), size + abs(column).sum()
+        self._require_same_rows(start, total, size)
+
+    def _blocks(self, readers: Iterator[tuple[int, SlicedReader]], rows: int) -> Iterator[Array]:
+        """Large batches are cut, and small ones joined, since each block costs a merge."""
+        parts: list[Array] = []
+        filled = 0
+        for number, reader in readers:
+            require_like_first(self.layout, reader.layout, f"Batch {number}")
+            for load in reader.loaders(rows):
+                values = in_type_of(self.layout, reader.layout, load().values)
+                if filled + values.shape[0] > rows:
+                    yield _stacked(parts)
+                    parts, filled = [], 0
+                # An iterator may fill the same array again while the workers are reading it.
+                parts.append(values if self._is_stored else _copy(values))
+                filled += values.shape[0]
+        if parts:
+            yield _stacked(parts)
+
+    def _require_same_rows(self, n_rows: int, total: float, size: float) -> None:
+        """Compare passes by their rows and the sum of one column, which shuffling leaves alone."""
+        self._first_pass = first = self._first_pass or (n_rows, total, size)
+        if n_rows != first[0] or not math.isclose(total, first[1], abs_tol=1e-7 * size):
+            raise InputError(
+                f"The batches changed between two passes, of {first[0]:,} and {n_rows:,} rows. "
+                "Turn off random transforms and drop_last, or pass iter(batches), which is read "
+                "only once."
+            )
+
+
+def require_like_first(first: Layout, layout: Layout, place: str) -> None:
+    """Refuse a later part of an input that can't be read as its first part was."""
+    integers = not first.integer_bytes or 0 < layout.integer_bytes <= first.integer_bytes
+    width = layout.n_columns
+    faults = {
+        f"has {width} columns, not {first.n_columns}": width != first.n_columns,
+        "has other column names, or another order": layout.names != first.names,
+        "has another vector column": layout.array_name != first.array_name,
+        "has a wider type of number": layout.dtype > first.dtype or not integers,
+        "is sparse, not dense": layout.density is not None and first.density is None,
+        "is dense, not sparse": layout.density is None and first.density is not None,
+        f"is on {layout.home.name}, not {first.home.name}": layout.home is not first.home,
+    }
+    for fault, found in faults.items():
+        if found:
+            raise InputError(f"{place} differs from the first: it {fault}. Make them all alike.")
+
+
+def in_type_of(first: Layout, layout: Layout, values: Array) -> Array:
+    if layout.dtype == first.dtype:
+        return values
+    return (
+        values.astype(first.dtype) if is_sparse(values) else first.home.asarray(values, first.dtype)
+    )
+
+
+def _copy(values: Array) -> Array:
+    if is_sparse(values):
+        return values.copy()
+    return (
+        values if compat.is_jax_array(values) else backend_of(values).xp.asarray(values, copy=True)
+    )
+
+
+def _stacked(parts: list[Array]) -> Array:
+    if len(parts) > 1 and is_sparse(parts[0]):
+        library = sys.modules["scipy.sparse" if on_host(parts[0]) else "cupyx.scipy.sparse"]
+        return library.vstack(parts, format="csr")
+    return backend_of(parts[0]).stacked(parts)

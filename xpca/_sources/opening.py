@@ -1,0 +1,113 @@
+"""Choose the source and the reader for each kind of input."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpca._backend import CPU, Backend
+from xpca._backend.budget import Budget, parse_size
+from xpca._sources.base import Layout, Reader, Resources, Source
+from xpca._sources.batches import BatchReader, is_batches
+from xpca._sources.checks import is_a, require_matrix
+from xpca._sources.device.placement import backend_for
+from xpca._sources.labelled import unwrapped
+from xpca._sources.lazy import LazyReader
+from xpca._sources.local import LocalSource
+from xpca._sources.memory.opening import known_reader, memory_reader
+from xpca._sources.memory.tensors import host_view
+from xpca._sources.weights import WeightedReader, checked_weights
+from xpca._types import Array
+
+
+def open_source(
+    data: Any,
+    *,
+    weights: Array | None = None,
+    device: str | None = None,
+    memory: int | str | None = None,
+    progress: bool | str = False,
+    names: tuple[str, ...] | None = None,
+    array_name: str | None = None,
+    width: int | None = None,
+    choose_backend: Callable[[Layout], Backend] | None = None,
+) -> Source:
+    """A source for any supported input. A ready `Reader` is taken too.
+
+    `names` and `array_name` are the columns and the array that a model was fitted on.
+    `choose_backend` decides what `device="auto"` means for data that this process reads.
+    """
+    if isinstance(data, Source):
+        return data
+    limit = None if memory is None else parse_size(memory)
+    sample_axes = key = None
+    if is_a(data, "xpca._sources.files", "Files") and getattr(data, "data", None) is not None:
+        data, sample_axes, key = data.data, data.sample_axes, data.key
+    data, labels = unwrapped(data, key)
+    if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
+        from xpca._sources.dask.parts import collection_parts
+        from xpca._sources.dask.source import DaskSource
+
+        parts = collection_parts(data, weights, sample_axes)
+        parts.layout = _labelled(parts.layout, labels)
+        return DaskSource(parts, device, limit, progress)
+    reader = open_reader(data, sample_axes, key, names, array_name, limit)
+    reader.adapt(Budget(CPU, limit))
+    reader.layout = _labelled(reader.layout, labels)
+    if weights is not None:
+        reader = WeightedReader(reader, checked_weights(weights))
+    if device == "auto" and choose_backend is not None:
+        backend = choose_backend(reader.layout)
+    else:
+        backend = backend_for(reader.layout, device, width)
+    return LocalSource(reader, Resources(backend, Budget(backend, limit), progress))
+
+
+def _labelled(layout: Layout, names: tuple[str, ...] | None) -> Layout:
+    return layout if names is None else layout._replace(names=names)
+
+
+def open_reader(
+    data: Any,
+    sample_axes: int | None = None,
+    key: str | None = None,
+    names: tuple[str, ...] | None = None,
+    array_name: str | None = None,
+    memory: int | None = None,
+) -> Reader:
+    if isinstance(data, Reader):
+        return data
+    if sample_axes is not None and _reshaping_copies(data, sample_axes):
+        return LazyReader(data, sample_axes)
+    if reader := known_reader(data, sample_axes, key or array_name):
+        return reader
+    from xpca._sources.files import Files, open_files, stored_reader
+
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if isinstance(first, str | os.PathLike | Files):
+        files = data if isinstance(data, Files) else Files(data)
+        return open_files(files, names)
+    if stored := stored_reader(data):
+        return stored
+    if hasattr(data, "shape") and hasattr(data, "__getitem__"):
+        return LazyReader(data, sample_axes)
+    if is_batches(data):
+        return BatchReader(data, sample_axes, key, array_name)
+    return memory_reader(data, sample_axes)
+
+
+def _reshaping_copies(data: Any, sample_axes: int) -> bool:
+    """Whether `data` is a host array whose axes can't be merged in place, like `X[:, 1:]`."""
+    array = data if isinstance(data, np.ndarray) else host_view(data)
+    if not isinstance(array, np.ndarray):
+        return False
+    shape = require_matrix(array.shape, sample_axes)
+    try:
+        np.asarray(array).reshape(shape, copy=False)
+    except ValueError:
+        return True
+    return False

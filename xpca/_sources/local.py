@@ -21,7 +21,7 @@ from xpca._backend.link import Arrival
 from xpca._sources.base import NO_ROWS, Block, Loader, NoRowsError, Reader, Resources, Source, Work
 from xpca._sources.device.streaming import Feed, OnHost, Origin, open_link
 from xpca._sources.progress import progress_bar
-from xpca._sources.schedule import schedule
+from xpca._sources.schedule import reading_bytes, schedule
 from xpca._types import BYTES, Array, Float
 
 __all__ = ["NO_ROWS", "LocalSource"]
@@ -117,7 +117,7 @@ class LocalSource(Source):
 
     @property
     def buffer_bytes(self) -> float:
-        return (self._feed or self._values).buffer_bytes
+        return reading_bytes(self._blocks) if self._feed is None else self._feed.buffer_bytes
 
     def transposed(self) -> LocalSource | None:
         source = self._viewed(methodcaller("transposed"), self.resources)

@@ -40,6 +40,11 @@ def least_bytes(work: Work, n_columns: int) -> float:
     return work.held_bytes + results + max(_FEWEST_ROWS * row, work.result_bytes)
 
 
+def reading_bytes(reader: Reader) -> float:
+    """The memory that reading needs with one worker and the smallest blocks."""
+    return reader.buffer_bytes + 3 * _FEWEST_ROWS * reader.loaded_row_bytes
+
+
 def schedule(reader: Reader, resources: Resources, work: Work, copied: bool) -> Schedule:
     """The fastest schedule within the budget. `copied` blocks are sent to another device."""
     backend, budget, layout = resources.backend, resources.budget, reader.layout

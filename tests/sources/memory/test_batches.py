@@ -133,7 +133,7 @@ def test_the_budget_holds(kind):
     assert_allclose(pca.mean_, values.mean(0, dtype=float), atol=1e-6)
 
 
-@pytest.mark.parametrize("memory", [None, "7MB"])
+@pytest.mark.parametrize("memory", [None, "7.9MB"])
 def test_a_wide_sliceable_object(memory):
     wide = reference.decaying(200, 2500, dtype="float64")
     data = Sliceable(wide)

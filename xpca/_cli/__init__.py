@@ -7,12 +7,29 @@ import click
 
 from xpca import __version__
 from xpca._cli.errors import one_line_errors
+from xpca._cli.terminal import print_any_text
 
-_COMMANDS = ("reduce", "fit", "transform", "inverse", "info", "report", "devices", "demo")
+_COMMANDS = (
+    "reduce",
+    "fit",
+    "transform",
+    "inverse",
+    "loadings",
+    "info",
+    "report",
+    "devices",
+    "demo",
+)
 
 
 class _Commands(click.Group):
     """Finds each subcommand as `command` in the module of its name."""
+
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        print_any_text()
+        # On Windows click would expand globs itself, and put part-10 before part-2.
+        settings["windows_expand_args"] = False
+        return super().main(*arguments, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

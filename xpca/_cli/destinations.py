@@ -11,11 +11,13 @@ import numpy as np
 
 from xpca._cli import migration
 from xpca._cli.job import Job
-from xpca._cli.options import Flags
+from xpca._cli.options import Count, Flags
+from xpca._cli.saved import saved_model
+from xpca._cli.scores import DIAGNOSTICS, WrittenScores
 from xpca._cli.summary import counted, listed
 from xpca._errors import InputError
-from xpca._model.apply import Inverse, Scores
-from xpca._model.file import model_digest, read_model
+from xpca._model.apply import Inverse
+from xpca._model.file import model_digest
 from xpca._model.model import Model
 from xpca._output.atomic import check_output, protect_inputs, require_space
 from xpca._output.folder import INPUT, MODEL, OPTIONS, Origin, ShardFolder, output_names
@@ -28,13 +30,14 @@ from xpca._sources import Block, NoRowsError
 def apply_model(
     model_path: str,
     paths: Sequence[str],
+    count: Count | None,
     force: bool,
     writing: Flags,
     running: Flags,
     reading: Flags,
     inverse: bool,
 ) -> None:
-    model = read_model(model_path, moments=False)
+    model = saved_model(model_path, count)
     names = score_names(len(model.variances)) if inverse else None
     with Job(paths, reading, running, model, names) as job:
         job.inputs.append(model_path)
@@ -55,6 +58,8 @@ class Destination(ABC):
     def __init__(self, job: Job, writing: Flags, force: bool, inverse: bool) -> None:
         self.job, self.writing, self.force, self.inverse = job, writing, force, inverse
         self.output: str = writing["output"]
+        self.normalize: bool = writing.get("normalize", False)
+        self.diagnostics: bool = writing.get("diagnostics", False)
         self.paths = [self.output]
         """All that is to be written."""
         self._check()
@@ -66,7 +71,11 @@ class Destination(ABC):
 
     def write(self, model: Model) -> None:
         job, source = self.job, self.job.source()
-        row_map = Inverse(model) if self.inverse else Scores(model)
+        row_map: RowMap = (
+            Inverse(model)
+            if self.inverse
+            else WrittenScores(model, self.normalize, self.diagnostics)
+        )
         row_map.check(source)
         names = model.names if self.inverse else score_names(row_map.width)
         form = self._format(row_map.width, row_map.dtype(source), names)
@@ -85,6 +94,8 @@ class Destination(ABC):
             self.writing["dtype"] or dtype,
             names=names,
             carried=self.job.reader.carried_schema,
+            diagnostics=tuple(DIAGNOSTICS) if self.diagnostics else (),
+            vector_column=self.writing["vector_column"],
             escape_formulas=self.writing["escape_formulas"],
         )
 
@@ -93,7 +104,11 @@ class Destination(ABC):
         if self.inverse:
             size = max(math.sqrt(model.column_variances.max()), np.abs(model.mean).max())
         else:
-            size = 1 if model.options.whiten else math.sqrt(model.variances.max(initial=0))
+            size = (
+                1
+                if model.options.whiten or self.normalize
+                else math.sqrt(model.variances.max(initial=0))
+            )
         if self.writing["dtype"] and 0 < size < float(np.finfo(dtype).smallest_normal):
             raise InputError(
                 f"The results are about {size:.1e} in size, too small for {dtype}. "
@@ -128,14 +143,21 @@ class _Folder(Destination):
 
     def _check(self) -> None:
         paths = self.job.reader.paths
-        lossless = "parquet" if self.job.reader.carried else "npy"
-        self.kind = self.writing["format"] or kind_of(paths[0]) or lossless
+        self.kind = self.writing["format"] or self._default_kind()
         self.folder = folder = ShardFolder(self.output)
         self.names = output_names(paths, self.kind)
         self.paths += map(folder.file, self.names)
         protect_inputs(self.paths[1:], self.job.inputs)
         self.job.enter_context(folder.locked())
         folder.require_replaceable(self.names)
+
+    def _default_kind(self) -> str:
+        """The first input's format, if it can be written and can hold the results."""
+        kind = kind_of(self.job.reader.paths[0]) or (
+            "parquet" if self.job.reader.carried else "npy"
+        )
+        needs_parquet = self.writing["vector_column"] or (self.diagnostics and kind == "npy")
+        return "parquet" if needs_parquet else kind
 
     def check_before_fit(self, least_width: int) -> None:
         existing = [*filter(self.folder.had, self.names), *self.folder.recorded()]
@@ -168,7 +190,10 @@ class _Folder(Destination):
     def _origins(self, model: Model, form: Format) -> list[Origin]:
         """What each output depends on."""
         job = self.job.identity({})
-        chosen = dict(job.options)
+        flags = {
+            name: self.writing.get(name) for name in ("normalize", "diagnostics", "vector_column")
+        }
+        chosen = job.options | {name: value for name, value in flags.items() if value}
         if not form.escape_formulas and self.kind.startswith(("csv", "tsv")):
             chosen["escape_formulas"] = False
         settings = (str(form.dtype), self.inverse)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import click
 
+from xpca._cli.terminal import printable
 from xpca._errors import Option, worded
 
 # Most flags are the option's Python name with dashes.
@@ -61,11 +62,6 @@ def warnings_to(show: Callable[[str], object]) -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: show(as_line(message))  # type: ignore[assignment]
         yield
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from xpca._cli.options import Flags
     metavar="MODEL",
     help="The model file to write.",
 )
+@options.covariance_option
 @options.force_option
 @options.checkpoint_option
 @options.run_options
@@ -22,6 +23,7 @@ from xpca._cli.options import Flags
 def command(
     paths: tuple[str, ...],
     output: str,
+    covariance: bool | None,
     force: bool,
     checkpoint: str | None,
     fitting: Flags,
@@ -38,5 +40,5 @@ def command(
     require_distinct(output, checkpoint)
     with Job(paths, reading, running) as job:
         fit = Fitting(job, fitting, force, output, checkpoint)
-        fit.run()
+        fit.run(covariance)
         fit.finish()

@@ -50,13 +50,16 @@ class Fitting:
             check_output(model_path, job.inputs, replace=force)
             require_space(model_path, 4 * self.least_count * n_columns)
 
-    def run(self) -> Model:
-        """The model, without its stored covariance, whose memory the next step may need."""
+    def run(self, covariance: bool | None) -> Model:
+        """The model, without its stored covariance, whose memory the next step may need.
+
+        `covariance` says whether the model file gets it. None leaves that to the model.
+        """
         model, self.finished = self.finished, None
         if model is None:
             model = self._job.fit(self._fitting, self._checkpoint)
             if self._checkpoint:
-                write_model(model, self._checkpoint.file("model"))
+                write_model(model, self._checkpoint.file("model"), covariance=covariance)
         else:
             self._job.say("Resumed", "the fit had finished")
             self._job.describe(model)
@@ -67,8 +70,10 @@ class Fitting:
                     write_model(for_scores, path)
         if self._model_path is not None:
             if not self._saved:
-                write_model(model, self._model_path, replace=self._force)
+                write_model(model, self._model_path, self._force, covariance)
             self._job.say("Model", self._model_path)
+            if covariance and model.moments is None:
+                self._job.warn("This fit has no covariance to save. Fit with --solver eigh.")
         return for_scores
 
     def finish(self) -> None:

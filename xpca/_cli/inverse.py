@@ -6,7 +6,13 @@ from xpca._cli import options
 
 
 @click.command("inverse")
-@options.apply_options("SCORES...")
+@options.model_argument
+@click.argument("paths", type=options.PATH, metavar="SCORES...", nargs=-1, required=True)
+@options.truncate_option
+@options.output_options
+@options.force_option
+@options.run_options
+@options.reading_options
 def command(**flags: Any) -> None:
     """Turn scores back into rows of the original columns.
 

@@ -1,5 +1,6 @@
 """Flags that several commands share. Each group reaches its command as one dictionary."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -9,6 +10,7 @@ import click
 
 Flags = dict[str, Any]
 Callback = Callable[..., None]
+Count = int | float | str
 
 
 def _group(name: str, *parameters: click.Parameter) -> Callable[[Callback], Callback]:
@@ -32,15 +34,17 @@ def _flag(*names: str, **settings: Any) -> click.Option:
     return click.Option(names, **settings)
 
 
-def _count(ctx: click.Context, parameter: click.Parameter, text: str | None) -> object:
-    if text in (None, "all"):
-        return None
-    if text in ("mle", "threshold"):
+def _count(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Count | None:
+    if text in (None, "all", "mle", "threshold"):
         return text
     for number in (int, float):
         with suppress(ValueError):
             return number(str(text))
     raise click.BadParameter(f"{text!r} is not a count, a fraction, 'all', 'mle' or 'threshold'.")
+
+
+def _fit_count(ctx: click.Context, parameter: click.Parameter, text: str | None) -> Count | None:
+    return None if text == "all" else _count(ctx, parameter, text)
 
 
 def _names(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str]:
@@ -53,7 +57,10 @@ class _Path(click.ParamType):
     name = "path"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        return value or self.fail("The path is empty. Is a shell variable unset?", param, ctx)
+        if not value:
+            self.fail("The path is empty. Is a shell variable unset?", param, ctx)
+        # Windows' shells leave "~" to the program.
+        return value if os.path.lexists(value) else os.path.expanduser(value)
 
 
 PATH = _Path()
@@ -91,7 +98,11 @@ def fit_options_for(*count_flags: str) -> Callable[[Callback], Callback]:
     """The arguments of `Options`, with `count_flags` for the count of components."""
     text = "A count, a fraction of the variance such as 0.95, 'mle', 'threshold' or 'all'."
     count = _flag(
-        *count_flags, "n_components", callback=_count, metavar="K", help=f"{text}  [default: all]"
+        *count_flags,
+        "n_components",
+        callback=_fit_count,
+        metavar="K",
+        help=f"{text}  [default: all]",
     )
     return _group("fitting", count, *_FIT_FLAGS)
 
@@ -123,8 +134,13 @@ run_options = _group(
     _flag("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
 )
 
-output_options = _group(
-    "writing",
+_ESCAPE = "--escape-formulas/--no-escape-formulas"
+_ESCAPE_SETTINGS: Flags = {
+    "default": True,
+    "show_default": True,
+    "help": "In CSV, put ' before text that a spreadsheet would run as a formula.",
+}
+_OUTPUT_FLAGS = (
     _flag(
         "-o",
         "--output",
@@ -143,14 +159,18 @@ output_options = _group(
         type=click.Choice(["float16", "float32", "float64"]),
         help="Type of the numbers written.  [default: the results' type]",
     ),
-    _flag(
-        "--escape-formulas/--no-escape-formulas",
-        default=True,
-        show_default=True,
-        help="In CSV, put ' before text that a spreadsheet would run as a formula.",
-    ),
+    _flag("--vector-column", metavar="NAME", help="In Parquet, write one column of lists."),
+    _flag(_ESCAPE, **_ESCAPE_SETTINGS),
+)
+output_options = _group("writing", *_OUTPUT_FLAGS)
+score_options = _group(
+    "writing",
+    *_OUTPUT_FLAGS,
+    _flag("--normalize", is_flag=True, help="Scale each row's scores to length 1."),
+    _flag("--diagnostics", is_flag=True, help="Add each row's T² and squared error to a table."),
 )
 
+escape_option = click.option(_ESCAPE, **_ESCAPE_SETTINGS)
 inputs_argument = click.argument("paths", type=PATH, metavar="INPUT...", nargs=-1, required=True)
 force_option = click.option("-f", "--force", is_flag=True, help="Replace existing outputs.")
 checkpoint_option = click.option(
@@ -159,11 +179,17 @@ checkpoint_option = click.option(
     help="A folder for the fit's progress, so that a killed job can go on.",
 )
 model_argument = click.argument("model_path", type=PATH, metavar="MODEL")
-
-
-def apply_options(inputs: str) -> Callable[[Callback], Callback]:
-    """The arguments of a command that runs a saved model over files."""
-    paths = click.argument("paths", type=PATH, metavar=inputs, nargs=-1, required=True)
-    return lambda callback: model_argument(
-        paths(output_options(force_option(run_options(reading_options(callback)))))
-    )
+covariance_option = click.option(
+    "--covariance/--no-covariance",
+    default=None,
+    help="Save the covariance in the model, which lets it take more rows or components later.  "
+    "[default: up to 256 columns, or with --solver eigh or svd]",
+)
+truncate_option = click.option(
+    "-k",
+    "--components",
+    "count",
+    callback=_count,
+    metavar="K",
+    help="Use the first K components, or enough for a fraction of the variance such as 0.95.",
+)

@@ -7,10 +7,11 @@ from xpca._cli.options import Flags
 @click.command("reduce")
 @options.inputs_argument
 @options.fit_options
-@options.output_options
+@options.score_options
 @click.option(
     "--model", "model_path", type=options.PATH, metavar="MODEL", help="Also save the model."
 )
+@options.covariance_option
 @options.force_option
 @options.checkpoint_option
 @options.run_options
@@ -18,6 +19,7 @@ from xpca._cli.options import Flags
 def command(
     paths: tuple[str, ...],
     model_path: str | None,
+    covariance: bool | None,
     force: bool,
     checkpoint: str | None,
     fitting: Flags,
@@ -39,5 +41,5 @@ def command(
         fit = Fitting(job, fitting, force, model_path, checkpoint, out.folder)
         if fit.finished is None:
             out.check_before_fit(fit.least_count)
-        out.write(fit.run())
+        out.write(fit.run(covariance))
         fit.finish()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from xpca._cli.errors import as_line, printable
+from xpca._cli.errors import as_line
+from xpca._cli.terminal import printable
 
 if TYPE_CHECKING:
     from xpca._model.model import Model

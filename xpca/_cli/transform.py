@@ -6,7 +6,13 @@ from xpca._cli import options
 
 
 @click.command("transform")
-@options.apply_options("INPUT...")
+@options.model_argument
+@options.inputs_argument
+@options.truncate_option
+@options.score_options
+@options.force_option
+@options.run_options
+@options.reading_options
 def command(**flags: Any) -> None:
     """Write the scores of every row under a saved model.
 

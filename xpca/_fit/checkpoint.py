@@ -104,7 +104,7 @@ class _Pass:
             return self._total
         # A new source, because one that caches blocks would mistake these rows for all of them.
         resources, n_rows = source.resources, source.layout.n_rows
-        rest = _Remainder(source.reader, self._position)
+        rest = _Remainder(source.reader.values_only(), self._position)
         with progress_bar(resources.progress, work.label, n_rows and n_rows - done) as advance:
 
             def add(block: Block, result: Any) -> None:

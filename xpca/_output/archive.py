@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import tokenize
 import zipfile
 from collections.abc import Mapping
 from typing import Any, BinaryIO
@@ -20,6 +21,7 @@ _ZIP_NAME_OFFSET = 30
 # What zipfile, NumPy and json raise on bytes that make no sense.
 _DAMAGE = (
     zipfile.BadZipFile,
+    tokenize.TokenError,
     EOFError,
     LookupError,
     NotImplementedError,

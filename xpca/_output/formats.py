@@ -39,6 +39,10 @@ class Format(ABC):
     """None stands for x0, x1, ..."""
     carried: pa.Schema | None = None
     """The input's columns that go before the numbers."""
+    diagnostics: tuple[str, ...] = ()
+    """Names for the results past `width`. They go last, in float64."""
+    vector_column: str | None = None
+    """A name for one column of lists that holds the `width` numbers."""
     escape_formulas: bool = True
     budget: float = float("inf")
     n_escaped: int = 0
@@ -133,6 +137,10 @@ def checked_format(kind: str, width: int, dtype: str, **settings: Any) -> Format
 
         format_class = Parquet if kind == "parquet" else Text
     form = format_class(kind, width, np.dtype(dtype), **settings)
+    if form.vector_column is not None and not (kind == "parquet" and form.vector_column):
+        raise InputError(Option("vector_column"), " needs a name, and a .parquet output.")
+    if form.diagnostics and kind == "npy":
+        raise InputError(Option("diagnostics"), " adds named columns. Write Parquet or CSV.")
     with form.writing(io.BytesIO()):
         form.n_escaped = 0
     return form

@@ -9,9 +9,9 @@ import secrets
 import shutil
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from time import sleep
 from typing import Any, BinaryIO
 
 from xpca._errors import InputError
@@ -171,7 +171,7 @@ def locked(folder: str, name: str) -> Iterator[Callable[[], None]]:
     make_folder(folder)
     if earlier := read():
         for _ in range(_RENEWALS_UNTIL_EXPIRY):
-            time.sleep(_RENEWAL_SECONDS)
+            sleep(_RENEWAL_SECONDS)
             if read() not in (earlier, b""):
                 raise in_use(name)
     renew()

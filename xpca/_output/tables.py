@@ -1,4 +1,4 @@
-"""Parquet and CSV: the carried columns, then one named column for each number."""
+"""Parquet and CSV: the carried columns, the numbers, and then any diagnostics."""
 
 import gzip
 from collections.abc import Iterator
@@ -33,18 +33,44 @@ _FORMULA = r"^\s*[=+\-@＝＋－＠]\s*\S"
 _SIGNED_NUMBER = r"^\s*[+\-][\d.,]+([eE][+\-]?\d+)?\s*$"
 
 _Rows = tuple[np.ndarray, pa.Table]
+"""The numbers, and the other columns: the carried ones, then the diagnostics."""
 _Lines = tuple[bytes, int]
+"""The text, and how many of its cells were escaped."""
 
 
 class _Table(Format):
     @cached_property
     def _number_names(self) -> list[str]:
+        if self.vector_column:
+            return [self.vector_column]
         return list(self.names or (f"x{column}" for column in range(self.width)))
+
+    def _split(self, rows: np.ndarray, block: Block) -> _Rows:
+        others = dict(zip(self.diagnostics, rows.T[self.width :], strict=True))
+        columns = block.carried.columns if self.carried and block.carried is not None else []
+        columns += [number_column(values.astype(np.float64)) for values in others.values()]
+        names = [*(self.carried.names if self.carried else ()), *others]
+        return self._cast(rows[:, : self.width], block), pa.Table.from_arrays(columns, names)
+
+    def _joined(self, numbers: np.ndarray, others: pa.Table) -> pa.Table:
+        if self.vector_column:
+            columns = [
+                pa.FixedSizeListArray.from_arrays(number_column(numbers.ravel()), self.width)
+            ]
+        else:
+            columns = list(map(number_column, np.ascontiguousarray(numbers.T)))
+        names, place = others.column_names, len(self.carried or ())
+        names[place:place] = self._number_names
+        return pa.Table.from_arrays(
+            [*others.columns[:place], *columns, *others.columns[place:]], names
+        )
 
     def _empty(self) -> pa.Table:
         """A table of no rows, which shows before any work whether the columns can be written."""
-        fields = list(self.carried or ())
-        if clashes := sorted({field.name for field in fields} & set(self._number_names)):
+        fields, own = list(self.carried or ()), [*self._number_names, *self.diagnostics]
+        if self.vector_column in self.diagnostics:
+            raise InputError(Option("vector_column", self.vector_column), " names a diagnostic.")
+        if clashes := sorted({field.name for field in fields}.intersection(own)):
             raise InputError(
                 f"The carried column {clashes[0]!r} has the name of an output column. "
                 "Leave it out with ",
@@ -53,14 +79,8 @@ class _Table(Format):
             )
         nothing = [pa.nulls(0, field.type) for field in fields]
         carried = pa.Table.from_arrays(nothing, schema=pa.schema(fields))
-        return self._table(np.empty((0, self.width), self.dtype), carried)
-
-    def _table(self, rows: np.ndarray, carried: pa.Table | None) -> pa.Table:
-        numbers = list(map(number_column, np.ascontiguousarray(rows.T)))
-        if not self.carried or carried is None:
-            return pa.Table.from_arrays(numbers, self._number_names)
-        names = [*carried.column_names, *self._number_names]
-        return pa.Table.from_arrays([*carried.columns, *numbers], names)
+        rows = np.empty((0, self.width + len(self.diagnostics)), self.dtype)
+        return self._joined(*self._split(rows, Block(rows, carried=carried)))
 
 
 class Parquet(_Table):
@@ -69,18 +89,17 @@ class Parquet(_Table):
         return min(_LARGEST_GROUP_BYTES, self.budget / _GROUPS_PER_BUDGET)
 
     def encode(self, rows: np.ndarray, block: Block) -> _Rows:
-        return self._cast(rows, block), block.carried
+        return self._split(rows, block)
 
     @contextmanager
     def writing(self, file: BinaryIO) -> Iterator[Write]:
         from pyarrow import parquet
 
-        schema = self._empty().schema
-        labels = schema.names[: -self.width]
+        labels = self.carried.names if self.carried else []
         # Scores neither repeat nor compress.
         writer = parquet.ParquetWriter(
             file,
-            schema,
+            self._empty().schema,
             use_dictionary=labels,
             write_statistics=labels,
             compression=dict.fromkeys(labels, "snappy") or "none",
@@ -91,17 +110,18 @@ class Parquet(_Table):
 
         def flush() -> None:
             nonlocal size
-            numbers = np.empty((sum(len(rows) for rows, _ in blocks), self.width), self.dtype, "F")
+            shape = (sum(len(rows) for rows, _ in blocks), self.width)
+            numbers = np.empty(shape, self.dtype, "C" if self.vector_column else "F")
             np.concatenate([rows for rows, _ in blocks], out=numbers)
-            carried = pa.concat_tables(table for _, table in blocks) if labels else None
+            others = pa.concat_tables(table for _, table in blocks)
             blocks.clear()
             size = 0
-            writer.write_table(self._table(numbers, carried))
+            writer.write_table(self._joined(numbers, others))
 
         def write(block: _Rows) -> None:
             nonlocal size
             blocks.append(block)
-            size += block[0].nbytes + (block[1].nbytes if labels else 0)
+            size += sum(part.nbytes for part in block)
             if size >= self._group_bytes:
                 flush()
 
@@ -114,7 +134,7 @@ class Parquet(_Table):
         work = super().added_to(work, n_rows)
         size = self._group_bytes if n_rows is None else self.disk_bytes(n_rows)
         groups = size // self._group_bytes + 1
-        footer = self.width * (_BYTES_PER_ARRAY + groups * _FOOTER_BYTES_PER_CHUNK)
+        footer = len(self._number_names) * (_BYTES_PER_ARRAY + groups * _FOOTER_BYTES_PER_CHUNK)
         group = _GROUP_COPIES * min(size, self._group_bytes)
         labels = min(_LABEL_BYTES, self.budget / 3) if self.carried else 0
         return work._replace(held_bytes=work.held_bytes + group + labels + footer)
@@ -124,15 +144,13 @@ class Text(_Table):
     """CSV or TSV in UTF-8. Text is always quoted, and numbers never are."""
 
     def encode(self, rows: np.ndarray, block: Block) -> _Lines:
-        rows, carried = self._cast(rows, block), block.carried
-        if rows.dtype == np.float16:
-            rows = _short_halves()[rows.view(np.uint16)]
-        n_escaped = 0
-        if self.carried and carried is not None:
-            escaped = list(map(self._escape, carried.columns, carried.column_names))
-            carried = pa.Table.from_arrays([column for column, _ in escaped], carried.column_names)
-            n_escaped = sum(count for _, count in escaped)
-        return self._text(self._table(rows, carried), header=False), n_escaped
+        numbers, others = self._split(rows, block)
+        if numbers.dtype == np.float16:
+            numbers = _short_halves()[numbers.view(np.uint16)]
+        escaped = list(map(self._escape, others.columns, others.column_names))
+        others = pa.Table.from_arrays([column for column, _ in escaped], others.column_names)
+        text = self._text(self._joined(numbers, others), header=False)
+        return text, sum(count for _, count in escaped)
 
     @contextmanager
     def writing(self, file: BinaryIO) -> Iterator[Write]:

@@ -37,6 +37,13 @@ def backend(request) -> backends.Library:
     return backends.load(request.param)
 
 
+@pytest.fixture(params=["torch", "jax"])
+def as_gpu(request):
+    """PyTorch or JAX on the CPU, with the backend that its arrays have on a GPU."""
+    with backends.treated_as_gpu(request.param) as library:
+        yield library
+
+
 @pytest.fixture
 def cupy():
     backends.load("cupy")

@@ -64,6 +64,8 @@ def nvrtcCompileProgram(handle, option_count, options):
     alone = "CUPY_FOR" in body and not re.search(r"threadIdx|blockIdx|__sync|_sync\(", body)
     entries = "".join(f"\nCPU_ENTRY({index}, {name})" for index, name in enumerate(names))
     try:
+        if not any(name.startswith("cupy") for name in names):
+            compiler.check_with_nvrtc(program.source, options)
         path = compiler.kernel_library(
             '#include "device.h"\n' + headers + '#include "launch.h"\n',
             _ONE_THREAD * alone + body + entries,
@@ -125,12 +127,14 @@ class _Kernel:
         # The CPU can flush float32 denormals only together with float64 ones.
         self.ftz = module.ftz and any(is_float32 for *_, is_float32 in self.parameters)
 
-    def traffic(self, arguments):
+    def traffic(self, arguments, addresses):
         """Checks the arrays, and estimates the bytes that the kernel reads and writes."""
         loop, arrays = 0, []
         for index, (_, itemsize, ndim, _) in enumerate(self.parameters):
             if itemsize < 0:
                 loop = max(loop, *struct.unpack_from("q", arguments[index]))
+            elif ndim < 0:
+                arrays += self._pointed_at(addresses[index], itemsize)
             elif itemsize:
                 address, _, *axes = struct.unpack_from(f"{2 + 2 * ndim}q", arguments[index])
                 shape, strides = axes[:ndim], axes[ndim:]
@@ -142,6 +146,14 @@ class _Kernel:
         # A thread reads one entry of each array, unless it has a loop of its own.
         most = loop if loop and not self.loops else math.inf
         return sum(min(size, most) * itemsize for size, itemsize, *_ in distinct)
+
+    def _pointed_at(self, argument, itemsize):
+        """For a pointer, CuPy passes a struct that starts with the array's address and size."""
+        address, size = (ctypes.c_size_t * 2).from_address(argument)
+        if not address:
+            return []
+        machine.check_reach(address, (1,), (0,), itemsize, self.card)
+        return [(min(size, machine.block_at(address).size // itemsize), itemsize, address)]
 
 
 @export
@@ -156,7 +168,7 @@ def cuLaunchKernel(handle, *call):
     sizes = [size for size, *_ in kernel.parameters]
     arguments = list(map(ctypes.string_at, addresses, sizes))
     stream = machine.own_stream(stream)
-    count("kernel", kernel.name, kernel.traffic(arguments))
+    count("kernel", kernel.name, kernel.traffic(arguments, addresses))
     launch = (ctypes.c_uint * 8)(*grid, *block, kernel.alone, kernel.ftz)
     stream.queue(partial(kernel.entry, launch, (ctypes.c_char_p * len(sizes))(*arguments)))
 

@@ -95,6 +95,20 @@ def test_a_card_cannot_read_anothers_memory(cupy):
         scatter(cupy, a)
 
 
+def test_a_kernel_must_also_compile_for_a_card(cupy):
+    code = 'extern "C" __global__ void call(int size, int* out) { int cells[size]; }'
+    with pytest.raises(cupy.cuda.compiler.CompileException, match="constant"):
+        cupy.RawKernel(code, "call").compile()
+
+
+def test_a_raw_kernel_counts_the_arrays_that_it_is_given(cupy, counting):
+    code = 'extern "C" __global__ void take(const double* a, double* b) { b[0] = a[0]; }'
+    a, b = cupy.asarray(A), cupy.empty(9)
+    with counting() as record:
+        cupy.RawKernel(code, "take")((1,), (1,), (a[:100], b))
+    assert record.totals()["kernel bytes"] == A[:100].nbytes + b.nbytes
+
+
 def test_work_is_counted(cupy, counting):
     a = cupy.asarray(A)
     with counting() as record:

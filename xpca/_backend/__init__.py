@@ -1,6 +1,8 @@
 """All that the Array API can't say. The only package that names an array library."""
 
+from collections.abc import Hashable
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import array_api_compat as compat
@@ -22,7 +24,13 @@ def backend_of(array: Array) -> Backend:
         return backend_of(array.data)
     if compat.is_cupy_array(array):
         return backend_named(f"cuda:{array.device.id}")
-    return _portable(compat.array_namespace(array), compat.device(array))
+    xp = compat.array_namespace(array)
+    if compat.is_jax_array(array):
+        from xpca._backend.jax import first_device, has_float64
+
+        return _portable(xp, first_device(array), has_float64())
+    device = compat.device(array)
+    return _portable(xp, device, _has_float64(xp, device))
 
 
 def backend_named(device: str) -> Backend:
@@ -35,11 +43,19 @@ def backend_named(device: str) -> Backend:
 
 
 @cache
-def _portable(xp: Any, device: Any) -> Backend:
-    if compat.is_torch_namespace(xp) and device.type in ("cpu", "cuda"):
+def _has_float64(xp: ModuleType, device: Hashable) -> bool:
+    return "float64" in xp.__array_namespace_info__().dtypes(device=device)
+
+
+@cache
+def _portable(xp: ModuleType, device: Any, has_float64: bool) -> Backend:
+    float64_backend = None if has_float64 else CPU
+    if compat.is_torch_namespace(xp):
         from xpca._backend.torch import torch_backend
 
-        return torch_backend(xp, device)
-    if "float64" in xp.__array_namespace_info__().dtypes(device=device):
-        return Backend(xp, device)
-    return Backend(xp, device, float64_backend=CPU)
+        return torch_backend(xp, device, float64_backend)
+    if compat.is_jax_namespace(xp):
+        from xpca._backend.jax import jax_backend
+
+        return jax_backend(xp, device, float64_backend)
+    return Backend(xp, device, float64_backend)

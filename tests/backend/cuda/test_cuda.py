@@ -46,6 +46,14 @@ def library(request):
     return backends.load(request.param)
 
 
+def delay(cupy):
+    """Keep the current stream busy. The stand-in for CUDA puts all work off anyway."""
+    if cupy.cuda.runtime.getDeviceProperties(0)["name"] != b"CUDA on CPU":
+        busy = cupy.ones((2048, 2048))
+        for _ in range(30):
+            busy = busy @ busy / 2048
+
+
 def assert_close(result, expected, error):
     assert result.shape == expected.shape
     assert np.linalg.norm(to_numpy(result) - expected) <= error * np.linalg.norm(expected)
@@ -152,9 +160,7 @@ def test_work_follows_the_callers_stream(cupy, device):
     data = reference.decaying(20_000, 50, dtype="float32")
     with cupy.cuda.Stream(non_blocking=True):
         ready, late = cupy.asarray(data), cupy.zeros(data.shape, "float32")
-        busy = cupy.ones((2048, 2048))
-        for _ in range(30):
-            busy = busy @ busy / 2048
+        delay(cupy)
         late += ready
         reference.assert_contract(xpca.PCA(3, device=device).fit(late), data)
 

@@ -1,4 +1,4 @@
-"""CuPy on one card. This is the code that only a GPU can run."""
+"""CuPy on one card."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,17 +10,17 @@ import cupyx
 import numpy as np
 from cupy.cuda import cublas, runtime
 
+from xpca._backend.cuda import kernels
 from xpca._backend.cuda.discovery import cuda_backend
+from xpca._backend.cuda.float16 import FusedFloat16Product
 from xpca._backend.gpu import GpuBackend
 from xpca._backend.link import PinnedStream, Staging, by_columns
 from xpca._backend.sparse import is_sparse, on_host
 from xpca._types import Array, Float
 
 _LARGEST_INT = 2**31 - 1
-_GEMM_TYPES = {
-    "f": (runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F),
-    "d": (runtime.CUDA_R_64F, cublas.CUBLAS_COMPUTE_64F),
-}
+_DATA_TYPES = {"e": runtime.CUDA_R_16F, "f": runtime.CUDA_R_32F, "d": runtime.CUDA_R_64F}
+_COMPUTE_TYPES = {"f": cublas.CUBLAS_COMPUTE_32F, "d": cublas.CUBLAS_COMPUTE_64F}
 
 
 class CudaBackend(GpuBackend, Staging):
@@ -28,6 +28,8 @@ class CudaBackend(GpuBackend, Staging):
 
     CuPy's elementwise kernels walk along rows, so a column-ordered matrix is turned for them.
     """
+
+    float16_product = FusedFloat16Product
 
     def __init__(self, index: int) -> None:
         facts = runtime.getDeviceProperties(index)
@@ -48,8 +50,11 @@ class CudaBackend(GpuBackend, Staging):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with self.device, cupyx.errstate(linalg="raise"):
+        with self.device, cupyx.errstate(linalg="raise"), self.finishing():
             yield
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
 
     def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
         # A check would stall each factorisation. A failed one shows in the step's residuals.
@@ -66,16 +71,16 @@ class CudaBackend(GpuBackend, Staging):
         return isinstance(array, cupy.ndarray) and array.device == self.device
 
     def asarray(self, array: Array, dtype: Float | None = None) -> Array:
-        with self.device:
+        with self.device, self.finishing():
             if is_sparse(array):
                 return _sparse_on_card(array)
-            if dtype and self.owns(array) and array.dtype != dtype and by_columns(array):
-                return array.T.astype(dtype).T
-            return super().asarray(array, dtype)
+            if not (dtype and self.owns(array) and array.dtype != dtype):
+                return super().asarray(array, dtype)
+            return _elementwise(kernels.convert, dtype, array)
 
     def contiguous(self, array: Array, dtype: Float) -> Array:
-        with self.device:
-            return cupy.ascontiguousarray(self.asarray(array), dtype)
+        with self.device, self.finishing():
+            return cupy.ascontiguousarray(self.asarray(array, dtype))
 
     def mark(self) -> Any:
         return cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
@@ -94,26 +99,44 @@ class CudaBackend(GpuBackend, Staging):
             span = slice(start, min(start + rows, values.shape[0]))
             tile = values[span].toarray() if is_sparse(values) else values[span]
             offsets = shift[None, :] if shift.ndim == 1 else shift[span]
-            yield span, _elementwise(cupy.subtract, tile, offsets, dtype)
+            yield span, _elementwise(kernels.subtract, dtype, tile, offsets)
 
     def scale_rows(self, tile: Array, factors: Array) -> Array:
-        return _elementwise(cupy.multiply, tile, factors[:, None], tile.dtype)
+        return _elementwise(cupy.multiply, tile.dtype, tile, factors[:, None])
 
     def column_sums(self, matrix: Array) -> Array:
         ones = cupy.ones((matrix.shape[0], 1), matrix.dtype)
         return self.transposed_times(matrix, ones)[:, 0]
 
     def column_squares(self, matrix: Array) -> Array:
-        return self.column_sums(_elementwise(cupy.multiply, matrix, matrix, matrix.dtype))
+        return self.column_sums(_elementwise(cupy.multiply, matrix.dtype, matrix, matrix))
+
+    def short_sums(
+        self, values: Array, shift: Array | None, weights: Array | None, dtype: Float
+    ) -> tuple[Array, Array]:
+        if is_sparse(values):
+            return super().short_sums(values, shift, weights, dtype)
+        shift = cupy.zeros(1, dtype) if shift is None else shift
+        return kernels.Shifted(values, shift).column_sums(weights)
+
+    def shifted(self, values: Array, shift: Array, dtype: Float) -> kernels.Shifted | None:
+        fused = dtype == "float32" and not is_sparse(values)
+        return kernels.Shifted(values, shift) if fused else None
 
     def matmul(self, left: Array, right: Array) -> Array:
         # `@` would copy strided operands, and follow the process-wide TF32 switch.
-        alike = left.dtype == right.dtype and left.shape[:-2] == right.shape[:-2]
-        matrices = left.ndim == right.ndim in (2, 3) and left.shape[-1] == right.shape[-2]
-        if not (alike and matrices and left.dtype.char in _GEMM_TYPES and left.size and right.size):
+        dtype = np.result_type(left.dtype, right.dtype)
+        if dtype.char not in _COMPUTE_TYPES or not (left.size and right.size):
             return left @ right
-        kind, compute = _GEMM_TYPES[left.dtype.char]
-        return _gemm(left, right, kind, compute)
+        left, right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
+        if left.ndim == 1:
+            return self.matmul(left[None], right).squeeze(-min(2, right.ndim))
+        if right.ndim == 1:
+            return self.matmul(left, right[:, None])[..., 0]
+        return _gemm(left, right, dtype)
+
+    def float16_matmul(self, left: Array, right: Array) -> Array:
+        return _gemm(left, right, np.dtype("float32"))
 
     def triangular_factor(self, matrix: Array) -> Array:
         # Householder QR can't fail, and checking that it didn't would stall every block.
@@ -142,27 +165,29 @@ class _CudaPinnedStream(PinnedStream):
         source.get(stream=self._stream, out=staged)
 
 
-def _elementwise(ufunc: Any, matrix: Array, other: Array, dtype: Any) -> Array:
-    """One kernel that casts `matrix` to the type of `other`, and the result to `dtype`."""
-    turned = by_columns(matrix)
-    left, right = (matrix.T, other.T) if turned else (matrix, other)
-    result = ufunc(left, right, out=cupy.empty(left.shape, dtype), dtype=other.dtype)
-    return result.T if turned else result
+def _elementwise(kernel: Callable[..., Array], dtype: Float, *operands: Array) -> Array:
+    """The kernel's result in `dtype`, in the memory order of the first operand."""
+    if by_columns(operands[0]):
+        return _elementwise(kernel, dtype, *(operand.T for operand in operands)).T
+    return kernel(*operands, cupy.empty(operands[0].shape, dtype))
 
 
-def _gemm(left: Array, right: Array, kind: int, compute: int) -> Array:
+def _gemm(left: Array, right: Array, dtype: np.dtype) -> Array:
     """The product of two matrices or stacks. cuBLAS sees transposes, so `right` goes first."""
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
-    result = cupy.empty((*left.shape[:-1], columns), left.dtype)
+    if inner != right.shape[-2]:
+        raise ValueError(f"Can't multiply the shapes {left.shape} and {right.shape}.")
+    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    result = cupy.empty((*stack, rows, columns), dtype)
     (right, turn_right, right_step), (left, turn_left, left_step) = _operand(right), _operand(left)
-    one, zero = np.ones(1, left.dtype), np.zeros(1, left.dtype)
-    stacked = left.ndim == 3
+    one, zero = np.ones(1, dtype), np.zeros(1, dtype)
 
     def described(matrix: Array, step: int) -> tuple[int, ...]:
-        between = [matrix.strides[0] // matrix.itemsize] if stacked else []
-        return matrix.data.ptr, kind, step, *between
+        between = cupy.broadcast_to(matrix, (*stack, *matrix.shape[-2:])).strides[:-2]
+        kind = _DATA_TYPES[matrix.dtype.char]
+        return matrix.data.ptr, kind, step, *(stride // matrix.itemsize for stride in between)
 
-    (cublas.gemmStridedBatchedEx if stacked else cublas.gemmEx)(
+    (cublas.gemmStridedBatchedEx if stack else cublas.gemmEx)(
         cupy.cuda.get_cublas_handle(),
         *(turn_right, turn_left, columns, rows, inner),
         one.ctypes.data,
@@ -170,8 +195,8 @@ def _gemm(left: Array, right: Array, kind: int, compute: int) -> Array:
         *described(left, left_step),
         zero.ctypes.data,
         *described(result, columns),
-        *left.shape[:-2],
-        compute,
+        *stack,
+        _COMPUTE_TYPES[dtype.char],
         cublas.CUBLAS_GEMM_DEFAULT,
     )
     return result

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from xpca._backend import backend_of
 from xpca._sources.base import Block, Layout, Loader, Reader
+from xpca._sources.sliced import run_starts
 
 
 class DeviceCache(Reader):
@@ -35,11 +38,13 @@ class DeviceCache(Reader):
     def sampled(self, step: int) -> Reader | None:
         if self.layout.density is not None:
             return None  # Strided sparse rows are a copy, which their own feed accounts for.
-        sample, passed = DeviceCache(self.layout._replace(n_rows=-(-self.n_rows // step))), 0
+        chosen = run_starts(self.n_rows, step)
+        sample, passed = DeviceCache(self.layout._replace(n_rows=len(chosen))), 0
         for block in self.blocks:
-            count, first = block.values.shape[0], -passed % step
-            if first < count:
-                sample.add(_part(block, slice(first, count, step)))
+            count = block.values.shape[0]
+            rows = chosen[(passed <= chosen) & (chosen < passed + count)] - passed
+            if len(rows):
+                sample.add(_taken(block, rows, sample.n_rows))
             passed += count
         return sample
 
@@ -62,6 +67,13 @@ class _Columns(Reader):
     def _load(self, start: int, stop: int) -> Block:
         parts = [block.values[:, start:stop] for block in self._blocks]
         return Block(backend_of(parts[0]).stacked(parts).mT, start)
+
+
+def _taken(block: Block, rows: np.ndarray, start: int) -> Block:
+    backend = backend_of(block.values)
+    with backend.active():
+        values = backend.xp.take(block.values, backend.asarray(rows), axis=0)
+    return Block(values, start, None if block.weights is None else block.weights[rows], block.place)
 
 
 def _part(block: Block, rows: slice) -> Block:

@@ -12,10 +12,9 @@ from itertools import chain
 from operator import length_hint
 from typing import Any
 
-import array_api_compat as compat
 import numpy as np
 
-from xpca._backend import backend_of, is_sparse
+from xpca._backend import CPU, backend_of, is_sparse
 from xpca._backend.sparse import on_host
 from xpca._errors import InputError, Option
 from xpca._sources.base import Block, Layout, Loader, NoRowsError, Reader
@@ -91,7 +90,8 @@ class BatchReader(Reader):
         if self._is_stored:
             n_rows = sum(reader.layout.n_rows or 0 for _, reader in self._readers())
             self.layout = self.layout._replace(n_rows=n_rows)
-        self.loaded_row_bytes = first[1].loaded_row_bytes + 2 * layout.row_bytes
+        copies = 1 if layout.home is CPU and layout.density is None else 2
+        self.loaded_row_bytes = first[1].loaded_row_bytes + copies * layout.row_bytes
 
     def _readers(self) -> Iterator[tuple[int, SlicedReader]]:
         """The number and a reader of each batch that has rows."""
@@ -112,7 +112,8 @@ class BatchReader(Reader):
                 "each time, such as a DataLoader."
             )
         start, total, size = 0, 0.0, 0.0
-        for values in self._blocks(readers or self._readers(), rows):
+        pieces = self._pieces(readers or self._readers(), rows)
+        for values in _joined(pieces, rows, copy=not self._is_stored):
             yield partial(Block, values, start)
             start += values.shape[0]
             if isinstance(values, np.ndarray) and not (self._is_stored or self.layout.single_pass):
@@ -122,22 +123,11 @@ class BatchReader(Reader):
                 total, size = total + column.sum(), size + abs(column).sum()
         self._require_same_rows(start, total, size)
 
-    def _blocks(self, readers: Iterator[tuple[int, SlicedReader]], rows: int) -> Iterator[Array]:
-        """Large batches are cut, and small ones joined, since each block costs a merge."""
-        parts: list[Array] = []
-        filled = 0
+    def _pieces(self, readers: Iterator[tuple[int, SlicedReader]], rows: int) -> Iterator[Array]:
         for number, reader in readers:
             require_like_first(self.layout, reader.layout, f"Batch {number}")
             for load in reader.loaders(rows):
-                values = in_type_of(self.layout, reader.layout, load().values)
-                if filled + values.shape[0] > rows:
-                    yield _stacked(parts)
-                    parts, filled = [], 0
-                # An iterator may fill the same array again while the workers are reading it.
-                parts.append(values if self._is_stored else _copy(values))
-                filled += values.shape[0]
-        if parts:
-            yield _stacked(parts)
+                yield in_type_of(self.layout, reader.layout, load().values)
 
     def _require_same_rows(self, n_rows: int, total: float, size: float) -> None:
         """Compare passes by their rows and the sum of one column, which shuffling leaves alone."""
@@ -176,12 +166,29 @@ def in_type_of(first: Layout, layout: Layout, values: Array) -> Array:
     )
 
 
-def _copy(values: Array) -> Array:
-    if is_sparse(values):
-        return values.copy()
-    return (
-        values if compat.is_jax_array(values) else backend_of(values).xp.asarray(values, copy=True)
-    )
+def _joined(pieces: Iterator[Array], rows: int, copy: bool) -> Iterator[Array]:
+    """Blocks of up to `rows` rows, since each block's result costs a merge.
+
+    Each piece is copied before the next is asked for, if an iterator might fill its memory again.
+    """
+    parts: list[Array] = []
+    filled, buffer = 0, None
+    for piece in pieces:
+        if parts and (filled + piece.shape[0] > rows or piece.dtype != parts[0].dtype):
+            yield _stacked(parts) if buffer is None else buffer[:filled]
+            parts, filled, buffer = [], 0, None
+        if copy and isinstance(piece, np.ndarray):
+            buffer = np.empty((rows, piece.shape[1]), piece.dtype) if buffer is None else buffer
+            buffer[filled : filled + len(piece)] = piece
+            piece = buffer[filled : filled + len(piece)]
+        elif copy and is_sparse(piece):
+            piece = piece.copy()
+        elif copy:
+            piece = backend_of(piece).xp.asarray(piece, copy=True)
+        parts.append(piece)
+        filled += piece.shape[0]
+    if parts:
+        yield _stacked(parts) if buffer is None else buffer[:filled]
 
 
 def _stacked(parts: list[Array]) -> Array:

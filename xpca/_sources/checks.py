@@ -41,6 +41,8 @@ def matrix_shape(shape: Sequence[int], sample_axes: int | None = None) -> tuple[
     Only a 2D array can do without `sample_axes`. There may be no rows.
     """
     shape = tuple(shape)
+    if sample_axes is None and len(shape) == 2 and shape[1] != 0:
+        return shape[0], shape[1]
     got = f"Expected a 2D array of rows and columns, got a {len(shape)}D array of shape {shape}."
     if len(shape) < 2:
         raise ValueError(

@@ -37,7 +37,7 @@ class LazyReader(Reader):
         self.layout = first.layout._replace(
             n_rows=n_rows, n_columns=n_columns, read_seconds=size / _BYTES_PER_SECOND
         )
-        self.loaded_row_bytes = first.loaded_row_bytes + 2 * size
+        self.loaded_row_bytes = first.loaded_row_bytes + size
 
     def _slices(self, rows: int) -> Iterator[tuple[Any, int, int]]:
         """Slices of at most `rows` samples, each with its count of sample axes and of samples."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
-from operator import methodcaller
+from operator import itemgetter, methodcaller
 from typing import TypeVar
 
 import array_api_compat as compat
@@ -53,7 +53,7 @@ class LocalSource(Source):
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
         with self.resources.backend.active(), closing(self._run(f, work, True)) as finished:
-            return reduce(merge, (result for _, result in finished))
+            return reduce(merge, map(itemgetter(1), finished))
 
     def map(
         self,

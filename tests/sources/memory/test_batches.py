@@ -39,6 +39,13 @@ def test_a_stream_is_fitted_in_one_pass_and_transformed_in_another(kind):
     reference.assert_scores(pca, pca.transform(STREAMS[kind]()), expected)
 
 
+def test_an_array_that_is_filled_again_does_not_change_blocks_under_way():
+    blocks = []
+    open_source(refilled(X, 20)).map(len, lambda block, _: blocks.append(block.values), Work(0.01))
+    assert len(blocks) > 2
+    assert_allclose(np.concatenate(blocks), X, rtol=0)
+
+
 def test_batches_on_every_backend(backend):
     batches = Reiterable([backend.asarray(batch) for batch in BATCHES])
     pca = xpca.PCA(3).fit(batches)

@@ -30,8 +30,8 @@ class ArrayReader(SlicedReader):
     def __init__(self, data: Array, names: tuple[Hashable, ...] | None = None) -> None:
         self.array = array = as_array(data)
         n_rows, n_columns = require_matrix(array.shape)
-        _, itemsize, integers = _describe_type(array)
-        dtype, home = result_type_of(array), backend_of(array)
+        home, (dtype, itemsize, integers) = backend_of(array), _describe_type(array)
+        dtype = dtype if home.float64_backend is home else "float32"
         self.layout = Layout(
             n_rows, n_columns, dtype, itemsize * n_columns, home, names, integer_bytes=integers
         )
@@ -89,6 +89,8 @@ def _describe_type(array: Array) -> tuple[Float, int, int]:
 
 
 def as_array(data: Array) -> Array:
+    if type(data) is np.ndarray:
+        return data
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         where = tuple(map(int, np.unravel_index(np.argmax(data.mask), data.shape)))
         raise InputError(

@@ -10,6 +10,7 @@ import numpy as np
 
 from xpca._sources.base import Layout, Reader
 from xpca._sources.checks import is_a, require_matrix
+from xpca._sources.memory.arrays import ArrayReader
 from xpca._sources.memory.frames import arrow_type
 from xpca._sources.sliced import SlicedReader
 from xpca._types import BYTES
@@ -24,15 +25,15 @@ def vector_reader(data: Any, array_name: str | None) -> SlicedReader | None:
     `array_name` is the column that a model was fitted on.
     """
     if _holds_vectors(data):
-        return _VectorReader(data, None)
+        return _column_reader(data, None)
     columns = {str(name): column for name, column in _nested(data) if _holds_vectors(column)}
     if array_name in columns:
-        return _VectorReader(columns[array_name], array_name)
+        return _column_reader(columns[array_name], array_name)
     if not columns:
         return None
     if array_name is None and len(columns) == 1:
         ((name, column),) = columns.items()
-        return _VectorReader(column, name)
+        return _column_reader(column, name)
     fault = "" if array_name is None else f", but the model was fitted on {array_name!r}"
     raise ValueError(
         f"The table has vectors in {', '.join(map(repr, columns))}{fault}. Pass the column that "
@@ -77,10 +78,35 @@ def _lists(column: Any, start: int, stop: int) -> pa.Array:
     if is_a(rows, "polars", "Series"):
         rows = rows.to_arrow()
     elif not isinstance(rows, pa.Array | pa.ChunkedArray):
-        rows = pa.array(rows, from_pandas=True)
+        rows = pa.array(rows, from_pandas=False)
     if isinstance(rows, pa.ChunkedArray):
         rows = rows.chunk(0) if rows.num_chunks == 1 else rows.combine_chunks()
     return getattr(rows, "storage", rows)  # Arrow's tensor type wraps lists.
+
+
+def _column_reader(column: Any, name: str | None) -> SlicedReader:
+    reader = _VectorReader(column, name)
+    if not _is_one_buffer(column):
+        return reader
+    whole = ArrayReader(reader.stored_rows(0, len(column)))
+    whole.layout = whole.layout._replace(array_name=name)
+    return whole
+
+
+def _is_one_buffer(column: Any) -> bool:
+    """Whether the column's numbers lie in memory as a NumPy matrix's do."""
+    import pyarrow as pa
+
+    if is_a(column, "polars", "Series"):
+        chunks = column.n_chunks()
+    else:
+        chunks = getattr(column, "num_chunks", isinstance(column, pa.Array))
+    if chunks != 1:
+        return False
+    items = _lists(column, 0, len(column)).values
+    return not items.null_count and (
+        pa.types.is_floating(items.type) or pa.types.is_integer(items.type)
+    )
 
 
 class _VectorReader(SlicedReader):
@@ -95,6 +121,9 @@ class _VectorReader(SlicedReader):
         self.loaded_row_bytes = 2 * self.layout.row_bytes
 
     def rows(self, start: int, stop: int) -> np.ndarray:
+        return self.stored_rows(start, stop).astype(self.layout.dtype, copy=False)
+
+    def stored_rows(self, start: int, stop: int) -> np.ndarray:
         import pyarrow as pa
 
         try:
@@ -110,8 +139,7 @@ class _VectorReader(SlicedReader):
                 f"The vector in row {start + wrong[0]}{self._place} has {lengths[wrong[0]]} "
                 f"values, but the first row's has {width}. Correct or remove that row."
             )
-        values = lists.flatten().to_numpy(zero_copy_only=False)  # Nulls become NaN.
-        return values.astype(self.layout.dtype, copy=False).reshape(-1, width)
+        return lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)  # Nulls are NaN.
 
     def sampled(self, step: int) -> Reader:
         return self.sampled_in_runs(step)

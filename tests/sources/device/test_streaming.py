@@ -174,7 +174,8 @@ def test_kept_blocks_are_cut_for_a_pass_with_large_rows(device):
 def test_samples_and_columns_of_kept_blocks_need_no_more_copies(device, step):
     source = source_on(device)
     column_sums(source)
-    for view, rows in [(source.sampled(step), PIXELS[::step]), (source.transposed(), PIXELS.T)]:
+    sample = PIXELS[run_starts(len(PIXELS), step)]
+    for view, rows in [(source.sampled(step), sample), (source.transposed(), PIXELS.T)]:
         np.testing.assert_array_equal(view.collect(as_floats, rows.shape[1], "float64", WORK), rows)
     assert device.sent_bytes == PIXELS.nbytes
 

@@ -1,6 +1,7 @@
 """What is written: formats, types and carried text."""
 
 import csv
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,14 @@ def test_carried_text_is_quoted_and_unchanged():
     assert_allclose([row[1:] for row in rows[1:]], exact_scores(X[: len(TEXTS), :2], 1))
 
 
-@pytest.mark.parametrize("encode", [pa.array, lambda texts: pa.array(texts).dictionary_encode()])
+@pytest.mark.parametrize(
+    "encode",
+    [
+        pa.array,
+        lambda texts: pa.array(texts).dictionary_encode(),
+        partial(pa.array, type=pa.string_view()),
+    ],
+)
 def test_formulas_are_escaped_by_default(encode):
     save_table(**{"=label": encode(TEXTS)})
     warning = run("reduce X.parquet -k 1 -o s.csv -q").stderr

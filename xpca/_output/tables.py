@@ -159,11 +159,11 @@ class Text(_Table):
             self.n_escaped += block[1]
 
         for field in self.carried or ():
-            if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
+            if pa.types.is_nested(_stored_type(field.type)) or field.type == pa.uuid():
                 raise _not_for_csv(field.name, field.type)
-        empty = self._empty()
-        names, n_escaped = self._escape(text_column(empty.column_names), "header")
-        write((self._text(empty.rename_columns(names.to_pylist()), header=True), n_escaped))
+        names, n_escaped = self._escape(text_column(self._empty().column_names), "header")
+        header = pa.Table.from_arrays([text_column([])] * len(names), names.to_pylist())
+        write((self._text(header, header=True), n_escaped))
         yield write
 
     def _text(self, table: pa.Table, header: bool) -> bytes:
@@ -179,8 +179,7 @@ class Text(_Table):
         """`column` as it is to be written, and how many of its texts were escaped."""
         import pyarrow.compute as pc
 
-        kind = getattr(column.type, "value_type", column.type)
-        if not any(word in str(kind) for word in ("string", "binary")):
+        if not any(word in str(_stored_type(column.type)) for word in ("string", "binary")):
             return column, 0
         try:
             text = column.cast(pa.string())
@@ -209,6 +208,11 @@ class Text(_Table):
             row_bytes=work.row_bytes + 6 * characters,
             held_bytes=work.held_bytes + 4 * self.width * _BYTES_PER_ARRAY,
         )
+
+
+def _stored_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values behind an extension type or a dictionary."""
+    return kind.value_type if pa.types.is_dictionary(kind) else getattr(kind, "storage_type", kind)
 
 
 def _not_for_csv(column: str, contents: object) -> InputError:

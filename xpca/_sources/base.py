@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
-NO_ROWS = "The data has no rows (0 samples). Pass a matrix with one row for each sample."
+_NO_ROWS = "The data has no rows (0 samples). Pass a matrix with one row for each sample."
 
 
 class NoRowsError(InputError):
     """The input is empty. That is no error in one file of several, or in one batch."""
 
-    def __init__(self, message: str | Option = NO_ROWS) -> None:
+    def __init__(self, message: str | Option = _NO_ROWS) -> None:
         super().__init__(message)
 
 

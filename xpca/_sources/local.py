@@ -18,13 +18,11 @@ from xpca._backend import CPU
 from xpca._backend.cpu.memory import aligned
 from xpca._backend.cpu.threads import run_in_order
 from xpca._backend.link import Arrival
-from xpca._sources.base import NO_ROWS, Block, Loader, NoRowsError, Reader, Resources, Source, Work
+from xpca._sources.base import Block, Loader, NoRowsError, Reader, Resources, Source, Work
 from xpca._sources.device.streaming import Feed, OnHost, Origin, open_link
 from xpca._sources.progress import progress_bar
 from xpca._sources.schedule import reading_bytes, schedule
 from xpca._types import BYTES, Array, Float
-
-__all__ = ["NO_ROWS", "LocalSource"]
 
 T = TypeVar("T")
 Finished = Generator[tuple[Block, T], None, None]

@@ -4,15 +4,13 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from bench.harness import gpu
-from bench.report.tables import race_table
-from xpca._bench import machine
+from bench.report.tables import race_lines
+from xpca._bench import gpu, machine
+from xpca._bench.cells import aligned
 from xpca._bench.race import ACCURATE_ERROR, Rules, run
 from xpca._bench.records import Race
-from xpca._bench.workloads import Workload
 
 RACES = pytest.StashKey[list[Race]]()
 
@@ -20,10 +18,12 @@ RACES = pytest.StashKey[list[Race]]()
 def pytest_addoption(parser):
     add = parser.getgroup("xpca benchmarks").addoption
     add("--quick", action="store_true", help="small inputs, one turn: checks accuracy, not speed")
-    add("--thorough", action="store_true", help="add the slowest peers and the whole sweep")
+    add(
+        "--thorough",
+        action="store_true",
+        help="add the slowest peers, tuned peers and the whole sweep",
+    )
     add("--rounds", type=int, default=4, help="turns for each contender that can win (default 4)")
-    add("--npy", type=Path, help="a matrix of your own, as the workload `own`")
-    add("--components", type=float, default=10, help="count or variance fraction for --npy")
 
 
 def pytest_configure(config):
@@ -51,20 +51,13 @@ def thorough(pytestconfig):
 
 
 @pytest.fixture
-def own_workload(pytestconfig):
-    path, k = pytestconfig.getoption("npy"), pytestconfig.getoption("components")
-    if path is None:
-        pytest.skip("no --npy was given")
-    return Workload("own", np.load(path), int(k) if k >= 1 else k)
-
-
-@pytest.fixture
 def race(benchmark, pytestconfig, quick):
     """Time contenders in turns and record the result. Use it once in a test.
 
-    `error` takes a contender's result to its error, which must be at most `limit` for it to
-    count, as xpca must. `data` gives the throughput. Other keywords are
-    fields of `Race`. Returns the `Race`, and the results of xpca's contenders by name.
+    `error` takes a contender's result to its error, which must be at most `limit` for it to be
+    accurate, as xpca must be. `data` gives the throughput. `in_child` says that the work is done
+    in other processes. Other keywords are fields of `Race`. Returns the `Race`, and the results
+    of xpca's contenders by name.
     """
     record = None
 
@@ -80,16 +73,26 @@ def race(benchmark, pytestconfig, quick):
         rounds=None,
         device=machine.HOST,
         compiles=False,
+        watches_load=False,
+        in_child=False,
         **fields,
     ):
         nonlocal record
         rounds = 1 if quick else rounds or pytestconfig.getoption("rounds")
         compiles |= device is not machine.HOST
-        rules = Rules(device, rounds, 0 if quick else 0.02, error, limit, compiles)
-        rows, results = run(contenders, rules)
-        if data is not None:
-            fields = {"n_rows": data.shape[0], "nbytes": _stored_bytes(data), **fields}
-        record = Race(table, name, rows, **fields)
+        turn_seconds = 0 if quick else 0.02
+        rules = Rules(
+            device,
+            rounds,
+            turn_seconds,
+            error,
+            limit,
+            compiles,
+            watches_load=watches_load and not quick,
+        )
+        record, results = run(table, name, contenders, rules, data, **fields)
+        for row in record.rows if in_child else ():
+            row.peak_bytes = None
         _register(benchmark, record.ours.times)
         assert record.ours.accurate or not must_be_accurate, (
             f"xpca is not accurate enough: {record.ours}"
@@ -100,12 +103,6 @@ def race(benchmark, pytestconfig, quick):
     if record:  # Only now, because a test may add to it.
         benchmark.extra_info.update(asdict(record))
         pytestconfig.stash[RACES].append(record)
-
-
-def _stored_bytes(data):
-    if hasattr(data, "indptr"):
-        return data.data.nbytes + data.indices.nbytes + data.indptr.nbytes
-    return int(data.nbytes)
 
 
 def _register(benchmark, times):
@@ -122,9 +119,8 @@ def pytest_runtest_makereport(item, call):
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):
-    processor = machine_info["cpu"].get("brand_raw") or machine_info["machine"]
     machine_info.clear()
-    machine_info.update(machine.describe(processor), quick=config.getoption("quick"))
+    machine_info.update(machine.describe(), quick=config.getoption("quick"))
 
 
 def pytest_benchmark_update_json(output_json):
@@ -141,4 +137,4 @@ def pytest_terminal_summary(terminalreporter, config):
         return
     for table in dict.fromkeys(race.table for race in races):
         terminalreporter.section(table)
-        terminalreporter.write_line(race_table([r for r in races if r.table == table], pad=True))
+        terminalreporter.write_line(aligned(race_lines([r for r in races if r.table == table])))

@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from bench.harness.fits import xpca_fit
 from xpca._bench import workloads
+from xpca._bench.fits import xpca_fit
 from xpca._bench.race import NEEDS_THOROUGH, baseline, ours, peer, tuned
 from xpca._operators.cost import block_width
 

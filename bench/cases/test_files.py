@@ -8,9 +8,10 @@ import pytest
 from sklearn.decomposition import IncrementalPCA
 
 from bench.harness import formats
-from bench.harness.fits import race_fits, xpca_fit
+from bench.harness.fits import race_fits
 from xpca._bench import workloads
-from xpca._bench.race import baseline, ours, peer
+from xpca._bench.fits import xpca_fit
+from xpca._bench.race import NEEDS_THOROUGH, baseline, ours, peer
 from xpca._bench.workloads import Recipe, Workload, cell_counts
 
 BUDGETED = "Files under a budget"
@@ -38,18 +39,25 @@ def require_within_budget(record):
     assert (record.ours.peak_bytes or 0) <= BUDGET
 
 
-def test_embeddings_from_a_file(race, embeddings, folder):
+def test_embeddings_from_a_file(race, embeddings, folder, thorough, quick):
     path, k = folder / "embeddings.npy", embeddings.k
     np.save(path, embeddings.data)
     contenders = [
         ours("xpca", partial(xpca_fit, path, k, memory=BUDGET)),
         baseline("xpca, in memory", partial(xpca_fit, embeddings.data, k), target=1 / 1.2),
-        peer("IncrementalPCA", partial(incremental_fit, path, k), target=30, once=True),
+        peer(
+            "IncrementalPCA",
+            partial(incremental_fit, path, k),
+            once=True,
+            skip="" if thorough or quick else NEEDS_THOROUGH,
+        ),
     ]
     require_within_budget(race_fits(race, BUDGETED, embeddings, contenders))
 
 
-@pytest.mark.parametrize("work", ["fit", "fit and transform"])
+@pytest.mark.parametrize(
+    "work", [pytest.param("fit", marks=pytest.mark.thorough), "fit and transform"]
+)
 def test_a_file_of_twenty_budgets(race, embeddings, folder, work):
     data, k, path = embeddings.data, embeddings.k, folder / "large.npy"
     n, d = data.shape
@@ -82,9 +90,9 @@ def test_wide_data_from_a_file(race, quick, folder):
     np.save(path, workload.data)
     contenders = [
         ours("xpca", partial(xpca_fit, path, workload.k, memory=BUDGET)),
-        baseline("xpca, in memory", partial(xpca_fit, workload.data, workload.k)),
+        baseline("xpca, in memory", partial(xpca_fit, workload.data, workload.k), target=1 / 1.5),
     ]
-    require_within_budget(race_fits(race, BUDGETED, workload, contenders))
+    require_within_budget(race_fits(race, BUDGETED, workload, contenders, rounds=3))
 
 
 def race_format(race, name, form, workload, folder):
@@ -100,7 +108,9 @@ def race_format(race, name, form, workload, folder):
         baseline("xpca, in memory", partial(xpca_fit, data, k)),
     ]
     about = Workload(name, data, k).about
-    record, _ = race(FORMATS, name, contenders, error=workload.reference.fit_error, about=about)
+    record, _ = race(
+        FORMATS, name, contenders, error=workload.reference.fit_error, about=about, rounds=3
+    )
     max(record.rows[1:], key=lambda row: row.seconds).target = 1 / 1.25
 
 
@@ -121,7 +131,7 @@ def test_text_format(race, quick, folder, name):
 
 @pytest.fixture(scope="module")
 def cells(quick):
-    data, k = (cell_counts(3000, 600, 30), 10) if quick else (cell_counts(50_000, 20_000, 177), 50)
+    data, k = (cell_counts(3000, 600, 30), 10) if quick else (cell_counts(25_000, 20_000, 177), 50)
     return Workload("cells", data, k)
 
 

@@ -10,12 +10,12 @@ import backends
 import numpy as np
 import pytest
 
-from bench.harness import gpu
 from bench.harness.fits import race_fits, xpca_fit
 from bench.harness.tuning import tuned_randomized
+from xpca._bench import gpu
 from xpca._bench.gpu_peers import gpu_peers, sklearn_gpu_fit
 from xpca._bench.machine import HOST
-from xpca._bench.peers import is_partial_count
+from xpca._bench.peers import is_partial_count, torch_peer
 from xpca._bench.race import baseline, ours, variant
 from xpca._bench.records import GPU_FIT
 from xpca._bench.workloads import DENSE, Workload
@@ -54,7 +54,7 @@ def test_resident(race, quick, device, name):
         *gpu_peers(workload),
     ]
     if is_partial_count(workload):
-        contenders += tuned_randomized(workload, sklearn_gpu_fit)
+        contenders += [torch_peer(workload), *tuned_randomized(workload, sklearn_gpu_fit)]
     race_fits(race, GPU_FIT, workload, contenders, device, target=2)
 
 

@@ -38,7 +38,7 @@ def true_eigenvalues(count):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_beside_scikit_learn(race, quick, thorough, dtype):
-    data = rows(600 if quick else 20_000, dtype)
+    data = rows(600 if quick else 10_000, dtype)
     true = true_eigenvalues(len(data))
     slow = "" if quick or thorough else NEEDS_THOROUGH
     contenders = [

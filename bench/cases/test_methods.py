@@ -15,14 +15,14 @@ from sklearn.preprocessing import StandardScaler
 
 import xpca
 from bench.harness.calls import row_call
-from bench.harness.fits import xpca_fit
+from xpca._bench.fits import xpca_fit
 from xpca._bench.peers import sklearn_fit, sklearn_twin
 from xpca._bench.race import baseline, ours, peer
 from xpca._bench.records import METHODS
 from xpca._bench.reference import Reference, error_from
 from xpca._bench.workloads import Recipe
 
-INPUTS = {"small": Recipe(1500, 40, 5), "large": Recipe(170_000, 330, 24)}
+INPUTS = {"small": Recipe(1500, 40, 5), "large": Recipe(90_000, 330, 24)}
 BATCHES = 10
 
 
@@ -54,7 +54,9 @@ def race_method(race, workload):
     def run(name, contenders, **keywords):
         facts = {"call": name, "input": workload.name}
         label = f"{name}, {workload.name}"
-        return race(METHODS, label, contenders, about=workload.about, facts=facts, **keywords)
+        return race(
+            METHODS, label, contenders, about=workload.about, facts=facts, rounds=3, **keywords
+        )
 
     return run
 
@@ -217,6 +219,4 @@ def test_start(race, pytestconfig, arguments):
         ours("xpca", partial(python, *arguments)),
         baseline("import numpy", partial(python, "-c", "import numpy")),
     ]
-    record, _ = race("Start-up", shlex.join(["python", *arguments]), contenders)
-    for row in record.rows:
-        row.peak_bytes = None  # It is this process's, not the child's.
+    race("Start-up", shlex.join(["python", *arguments]), contenders, in_child=True)

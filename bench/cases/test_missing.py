@@ -22,7 +22,7 @@ def statsmodels_fill(data, **settings):
 
 def test_impute(race, quick):
     rng = np.random.default_rng(0)
-    n, d = 2000 if quick else 100_000, 100
+    n, d = 2000 if quick else 40_000, 100
     axes = rng.standard_normal((COMPONENTS, d)) / np.sqrt(np.arange(1, COMPONENTS + 1))[:, None]
     truth = rng.standard_normal((n, COMPONENTS)) @ axes + rng.normal(0, 0.3, d)
     truth += rng.normal(0, NOISE, (n, d))

@@ -1,22 +1,19 @@
-"""Work in memory, other than large fits, that has a target of its own."""
+"""Transforming rows, and fits with sample weights."""
 
 from functools import partial
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
 
 import xpca
 from bench.harness.calls import row_call
-from bench.harness.fits import race_fits, xpca_fit
 from xpca._bench import workloads
-from xpca._bench.peers import sklearn_fit
-from xpca._bench.race import baseline, ours, peer
-from xpca._bench.records import DEFAULT
+from xpca._bench.fits import xpca_fit
+from xpca._bench.race import baseline, ours
 from xpca._bench.reference import WeightedReference
-from xpca._bench.workloads import Recipe, Workload
+from xpca._bench.workloads import Recipe
 
-TABLE = "Transform and small fits"
+TABLE = "Transform"
 
 
 def test_transform(race, quick):
@@ -34,17 +31,6 @@ def test_one_row(race):
     race(TABLE, "transform of one row", **call, about="768 to 64", target=1, rounds=8)
 
 
-@pytest.mark.parametrize("name", ["digits", "plane"])
-def test_small_fit(race, name):
-    data = load_digits().data if name == "digits" else workloads.generate(100, 2, "float64")
-    workload = Workload(name, data, 10 if name == "digits" else 2)
-    contenders = [
-        ours("xpca", partial(xpca_fit, data, workload.k)),
-        peer(DEFAULT, partial(sklearn_fit, data, workload.k)),
-    ]
-    race_fits(race, TABLE, workload, contenders, target=1, rounds=8)
-
-
 @pytest.mark.parametrize("name", ["narrow", "tall", "images", "square"])
 def test_weights(race, quick, name):
     workload = workloads.dense(name, quick)
@@ -55,4 +41,4 @@ def test_weights(race, quick, name):
         baseline("unweighted", partial(xpca_fit, data, k), target=1 / 1.3),
     ]
     error = WeightedReference(data, weights).fit_error
-    race("Weights", name, contenders, error=error, data=data, about=workload.about)
+    race("Weights", name, contenders, error=error, data=data, about=workload.about, rounds=3)

@@ -6,15 +6,15 @@ import backends
 import numpy as np
 import pytest
 
-from bench.harness import gpu
-from bench.harness.fits import race_fits, solver_contenders, xpca_fit
-from xpca._bench import workloads
+from bench.harness.fits import race_fits, race_solvers
+from xpca._bench import gpu, workloads
+from xpca._bench.fits import xpca_fit
 from xpca._bench.machine import HOST
 from xpca._bench.race import ACCURATE_ERROR, baseline, ours, variant
 from xpca._bench.records import SIZES
 from xpca._bench.workloads import Recipe
 
-BACKENDS = ["numpy", "torch", "jax", pytest.param("cupy", marks=pytest.mark.gpu)]
+BACKENDS = ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)]
 ROWS = [1000, 10_000, 100_000, 1_000_000]
 TIMED_STEPS = 10
 
@@ -27,22 +27,16 @@ def test_size(race, quick, backend, n):
     library = backends.load(backend)
     workload = Recipe(n, 128, 8).build("", quick)
     workload.name = f"{backend}: {workload.about}"
-    contenders = solver_contenders(library.asarray(workload.data), workload.k)
     device = gpu.current() if backend == "cupy" else HOST
-    keywords = {"about": "", "facts": {"backend": backend}, "compiles": backend == "jax"}
-    race_fits(race, SIZES, workload, contenders, device, rounds=2, **keywords)
+    keywords = {"about": "", "facts": {"backend": backend}, "device": device, "thorough": True}
+    race_solvers(race, SIZES, workload, library.asarray(workload.data), rounds=2, **keywords)
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", workloads.DENSE)
 def test_workload(race, quick, name):
     workload = workloads.dense(name, quick)
-    race_fits(race, "Solvers", workload, solver_contenders(workload.data, workload.k))
-
-
-def test_own_solvers(race, thorough, own_workload):
-    contenders = solver_contenders(own_workload.data, own_workload.k, thorough)
-    race_fits(race, "Your data, by solver", own_workload, contenders)
+    race_solvers(race, "Solvers", workload, thorough=True)
 
 
 @pytest.mark.parametrize("name", ["square", "large"])
@@ -54,8 +48,8 @@ def test_gradient(race, quick, name):
         variant("auto", fit, target=1 / 2),
         baseline("fixed-step loop", partial(climb, workload.data, TIMED_STEPS), target=20),
     ]
-    record = race_fits(race, "Gradient solver", workload, contenders, rounds=3)
-    steps = steps_to_count(workload.reference.spectrum, workload.k)
+    record = race_fits(race, "Gradient solver", workload, contenders, rounds=2)
+    steps = steps_needed(workload.reference.spectrum, workload.k)
     loop = record.named("fixed-step loop")
     loop.seconds *= steps / TIMED_STEPS
     loop.note = f"scaled from {TIMED_STEPS} steps to {steps:,}"
@@ -68,10 +62,10 @@ def climb(data, steps):
         axis /= np.linalg.norm(axis)
 
 
-def steps_to_count(spectrum, k):
+def steps_needed(spectrum, k):
     """The steps of one-at-a-time ascent with deflation, run on the diagonalised covariance.
 
-    It has every advantage: the largest step there is, and a stop as soon as a variance counts.
+    It has every advantage: the largest step there is, and a stop as soon as a variance is accurate.
     """
     rng = np.random.default_rng(0)
     found, steps = np.empty((0, len(spectrum))), 0

@@ -10,7 +10,8 @@ from sklearn.decomposition import PCA
 
 import xpca
 from bench.harness.calls import row_call
-from bench.harness.fits import race_fits, solver_contenders, xpca_fit
+from bench.harness.fits import race_solvers
+from xpca._bench.fits import xpca_fit
 from xpca._bench.peers import sklearn_fit, warm_up
 from xpca._bench.race import baseline, ours, peer
 from xpca._bench.records import DEFAULT, SWEEP_CALLS, SWEEP_FIT
@@ -114,11 +115,8 @@ def model(workload, data):
 
 
 def test_fit(race, thorough, workload, data):
-    contenders = solver_contenders(data, workload.k, thorough)
-    contenders.append(peer(DEFAULT, partial(sklearn_fit, data, workload.k)))
-    record = race_fits(race, SWEEP_FIT, workload, contenders, about="", target=1, rounds=3)
-    if best := record.fastest("variant"):
-        best.target = 1 / 1.25
+    others = [peer(DEFAULT, partial(sklearn_fit, data, workload.k))]
+    race_solvers(race, SWEEP_FIT, workload, data, others, thorough, about="", target=1, rounds=2)
 
 
 @pytest.mark.parametrize("call", ["fit_transform", "transform", "one row", "inverse_transform"])
@@ -137,7 +135,7 @@ def test_call(race, workload, data, model, call):
     else:
         keywords = row_call(model, "transform", data[:1] if call == "one row" else data)
     facts = {"case": workload.name, "call": call}
-    race(SWEEP_CALLS, f"{workload.name}: {call}", **keywords, facts=facts, target=1, rounds=3)
+    race(SWEEP_CALLS, f"{workload.name}: {call}", **keywords, facts=facts, target=1, rounds=2)
 
 
 @pytest.mark.parametrize(

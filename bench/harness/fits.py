@@ -1,49 +1,55 @@
 """A race of fits on one workload: judged by the reference, held to the contract, given a floor."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from scipy import sparse
 
-import xpca
+from bench import targets
 from bench.harness.tuning import tuned_peers
+from xpca._bench.fits import solver_contenders, warm_up_solvers, xpca_fit
 from xpca._bench.machine import HOST, Host
 from xpca._bench.peers import fit_peers
-from xpca._bench.race import NEEDS_THOROUGH, Contender, ours, variant
-from xpca._bench.records import FIT, Race
-from xpca._bench.workloads import Workload, generate
+from xpca._bench.race import Contender, ours
+from xpca._bench.records import Race
+from xpca._bench.workloads import Workload
 
-SOLVERS = ("eigh", "svd", "krylov", "gradient")
-
-_SLOW_WORK = 5e8  # n·d·min(n, d)
-
-
-def xpca_fit(data: Any, k: float | None, **settings: Any) -> Any:
-    return xpca.PCA(k, progress=False, **settings).fit(data)
-
-
-def solver_contenders(data: Any, k: float | None, thorough: bool = True) -> list[Contender]:
-    """`auto`, then each solver. One that would take minutes to lose needs `thorough`."""
-    n, d = data.shape
-    slow = n * d * min(n, d) > _SLOW_WORK and not thorough
-    many = k is None or k > min(n, d) / 4
-    skips = {"eigh": False, "svd": slow and not many, "krylov": slow and many}
-    skips["gradient"] = skips["krylov"]
-    fit = partial(xpca_fit, data, k)
-    return [ours("auto", fit)] + [
-        variant(solver, partial(fit, solver=solver), skip=NEEDS_THOROUGH * skips[solver])
-        for solver in SOLVERS
-    ]
+_MOST_WORK = 5e8  # n·d·min(n, d), past which a solver that is sure to lose needs --thorough.
 
 
 def race_peers(
-    race: Callable[..., Any], workload: Workload, table: str = FIT, thorough: bool = False
+    race: Callable[..., Any],
+    workload: Workload,
+    table: str,
+    thorough: bool = False,
+    tune: bool = False,
+    **fields: Any,
 ) -> Race:
-    """xpca with default settings against every peer."""
+    """xpca with default settings against every peer, and with `tune` against tuned ones too."""
     contenders = [ours("xpca", partial(xpca_fit, workload.data, workload.k))]
-    contenders += fit_peers(workload, thorough) + tuned_peers(workload)
-    return race_fits(race, table, workload, contenders, target=workload.target)
+    contenders += fit_peers(workload, thorough) + (tuned_peers(workload) if tune else [])
+    fields = {"target": targets.FITS.get(workload.name), "watches_load": True, **fields}
+    return race_fits(race, table, workload, contenders, **fields)
+
+
+def race_solvers(
+    race: Callable[..., Any],
+    table: str,
+    workload: Workload,
+    data: Any = None,
+    others: Sequence[Contender] = (),
+    thorough: bool = False,
+    **fields: Any,
+) -> Race:
+    """`auto` against the named solvers, on `data` if the matrix is held in another form."""
+    data = workload.data if data is None else data
+    contenders = solver_contenders(data, workload.k, math.inf if thorough else _MOST_WORK)
+    record = race_fits(race, table, workload, [*contenders, *others], **fields)
+    if best := record.fastest("variant"):
+        best.target = 1 / 1.25
+    return record
 
 
 def race_fits(
@@ -55,7 +61,7 @@ def race_fits(
     **fields: Any,
 ) -> Race:
     """Each contender returns an object with `explained_variance_`."""
-    _warm_up()
+    warm_up_solvers()
     reference = workload.reference
     fields = {"about": workload.about, "data": workload.data, **fields}
     # xpca answers to its contract, which lets variances near the rounding error be off by more.
@@ -67,12 +73,6 @@ def race_fits(
             reference.check_contract(model)
     _set_floor(record, workload, device)
     return record
-
-
-@cache
-def _warm_up() -> None:
-    for solver in SOLVERS:
-        xpca_fit(generate(2000, 100), 5, solver=solver)
 
 
 def _set_floor(record: Race, workload: Workload, device: Host) -> None:

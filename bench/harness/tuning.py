@@ -1,17 +1,19 @@
 """Search for the cheapest settings at which a peer just counts."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.util import find_spec
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import sklearn
 from scipy import sparse
 
-from xpca._bench.peers import is_partial_count, remembered_for, sklearn_fit
-from xpca._bench.race import ACCURATE_ERROR, Contender, peer, tuned
+from xpca._bench.cache import remembered
+from xpca._bench.peers import is_partial_count, sklearn_fit, torch_fit
+from xpca._bench.race import ACCURATE_ERROR, Contender, tuned
 from xpca._bench.reference import Reference
 from xpca._bench.workloads import Workload
 
@@ -36,24 +38,10 @@ def tuned_randomized(workload: Workload, fit: Callable[..., Any] = sklearn_fit) 
     settings = ladders(lambda q, n: {"n_oversamples": q - workload.k, "iterated_power": n})
     randomized = partial(fit, svd_solver="randomized")
     contenders = [_tuned("scikit-learn randomized", workload, randomized, settings)]
-    contenders.append(torch_peer(workload))
     if _torch_takes(workload.data):
         settings = ladders(lambda q, n: {"q": q, "niter": n})
         contenders.append(_tuned("torch.pca_lowrank", workload, torch_fit, settings))
     return contenders
-
-
-def torch_fit(data: Any, k: Any, **settings: Any) -> SimpleNamespace:
-    import torch
-
-    torch.manual_seed(0)
-    # Its default q is 6 whatever is wanted, so q = k stands for the stock setting.
-    _, singular_values, _ = torch.pca_lowrank(torch.as_tensor(data), **{"q": k, **settings})
-    return SimpleNamespace(explained_variance_=singular_values[:k] ** 2 / (data.shape[0] - 1))
-
-
-def torch_peer(workload: Workload) -> Contender:
-    return peer("torch.pca_lowrank", partial(torch_fit, workload.data, workload.k), needs="torch")
 
 
 def _torch_takes(data: Any) -> bool:
@@ -68,9 +56,17 @@ def _tuned(
     name: str, workload: Workload, fit: Callable[..., Any], ladders: Iterable[list[Settings]]
 ) -> Contender:
     fit = partial(fit, workload.data, workload.k)
-    settings = remembered_for(workload, name, lambda: cheapest(ladders, fit, workload.reference))
+    settings = _remembered(workload, name, lambda: cheapest(ladders, fit, workload.reference))
     note = ", ".join(f"{key}={value}" for key, value in settings.items())
     return tuned(f"{name}, tuned", partial(fit, **settings), note=note)
+
+
+def _remembered(workload: Workload, what: str, compute: Callable[[], Any]) -> Any:
+    if not (isinstance(workload.data, np.ndarray) or sparse.issparse(workload.data)):
+        return compute()
+    key = f"{workload.reference.key}-{workload.k}-{what}-{sklearn.__version__}"
+    with warnings.catch_warnings(action="ignore"):
+        return remembered(key.replace(" ", "-"), compute)
 
 
 def cheapest(

@@ -7,41 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from xpca._bench.race import ACCURATE_ERROR
+from xpca._bench import plots
 from xpca._bench.records import Race
 
 _COLUMNS = 3
-# By the start of a contender's name; the first match wins.
-_LIBRARY_STYLES = {
-    "xpca": ("#d55e00", "*"),
-    "scikit-learn-intelex": ("#009e73", "s"),
-    "scikit-learn": ("#0072b2", "o"),
-    "torch": ("#cc79a7", "^"),
-    "cuML": ("#555555", "D"),
-}
 
 
 def error_against_time(races: Sequence[Race]) -> Figure:
     figure, panels = _panels([race.name for race in races], "Seconds", "Error of the variances")
     for race, panel in zip(races, panels, strict=True):
-        panel.axhline(ACCURATE_ERROR, color="grey", linestyle=":", label="counts below this")
-        for row in (row for row in race.rows if row.error is not None):
-            library = next(name for name in _LIBRARY_STYLES if row.name.startswith(name))
-            colour, marker = _LIBRARY_STYLES[library]
-            is_tuned = row.role in ("tuned", "variant")
-            panel.plot(
-                row.seconds,
-                max(row.error, 1e-16),
-                marker,
-                color=colour,
-                markersize=13 if marker == "*" else 6,
-                fillstyle="none" if is_tuned else "full",
-                label=library + ", tuned" * is_tuned,
-            )
-        panel.margins(0.12)
-        seconds = [row.seconds for row in race.rows if row.seconds]
-        decades = math.floor(math.log10(min(seconds))), math.ceil(math.log10(max(seconds)))
-        panel.set_xlim(0.8 * 10.0 ** decades[0], 1.25 * 10.0 ** decades[1])
+        plots.error_against_time(race, panel)
     return _with_legend(figure)
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bench.report.summary import FIT_TABLES
 from xpca._bench.records import Race
+from xpca._bench.tables import noise
 
 Entry = dict[str, Any]
 
@@ -26,6 +28,12 @@ class Machine:
         for (title, _), race in self.races.items():
             tables.setdefault(title, []).append(Race.from_dict(race))
         return tables
+
+    @property
+    def noisy_races(self) -> list[Race]:
+        """Among the fits that the manual lists one by one."""
+        fits = (race for title in FIT_TABLES for race in self.tables.get(title, ()))
+        return [race for race in fits if noise(race)]
 
 
 def combine(paths: Iterable[Path]) -> list[Machine]:
@@ -55,5 +63,12 @@ def _entries(path: Path) -> Iterator[Entry]:
         yield from map(json.loads, text.splitlines())
         return
     run = json.loads(text)
+    if "races" in run:  # From `xpca bench --json`.
+        yield {"machine": run["machine"]}
+        yield from (
+            {k: v for k, v in race.items() if k not in ("noise", "verdict")}
+            for race in run["races"]
+        )
+        return
     yield {"machine": {**run["machine_info"], "ceilings": run["ceilings"]}}
     yield from (entry["extra_info"] for entry in run["benchmarks"] if entry["extra_info"])

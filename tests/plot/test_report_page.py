@@ -79,8 +79,8 @@ def test_page_of_named_shards():
     variances, *ends, first, _, by_t2, by_error = page.tables
     assert_allclose([float(row[1]) for row in variances[1:]], [1, 0.5])
     order = np.argsort(-abs(expected.components[0]))
-    assert [row[0] for row in first] == [NAMES[feature] for feature in order]
-    assert_allclose([float(row[1]) for row in first], expected.components[0, order], rtol=1e-3)
+    assert [row[0] for row in first[1:]] == [NAMES[feature] for feature in order]
+    assert_allclose([float(row[1]) for row in first[1:]], expected.components[0, order], rtol=1e-3)
 
     scores = expected.standardized @ expected.components[:2].T
     for table, keys in zip(
@@ -122,6 +122,17 @@ def test_data_alone_is_fitted_first(width, flags, count):
     assert sorted(path.name for path in Path().iterdir()) == ["page.html", "x.npy"]
 
 
+@pytest.mark.parametrize("flags", ["", "--scale", "--scale --whiten"])
+def test_correlations_are_true_under_every_scaling(flags):
+    X = reference.decaying(8, 4) * [1, 2, 3, 4] + 5
+    np.save("x.npy", X)
+    tables = report("x.npy", "-k", "2", *flags.split(), model=()).tables
+    CliRunner().invoke(main, ["reduce", "x.npy", "-k", "2", *flags.split(), "-o", "scores.npy"])
+    for table, scores in zip(tables[1:3], np.load("scores.npy").T, strict=True):
+        expected = [np.corrcoef(X[:, int(row[0][1:])], scores)[0, 1] for row in table[1:]]
+        assert_allclose([float(row[2]) for row in table[1:]], expected, atol=0.0051)
+
+
 def test_a_fit_without_a_stored_covariance_gets_its_limits_from_the_data():
     np.save("x.npy", reference.decaying(300, 2100))
     assert report("x.npy", "-k", "2", "--alpha", "0.05", model=()).text.count("which 5.0% of") == 2
@@ -144,7 +155,7 @@ def test_page_without_data_says_that_the_fit_stopped_short():
     pca.save("m.xpca")
     page = report("--components", "2", "--top", "3")
     assert list(page.figures) == ["scree", "loadings", "convergence"]
-    assert [len(table) for table in page.tables] == [3, 3, 3]
+    assert [len(table) for table in page.tables] == [3, 4, 4]
     assert pca.report_.shortfall in page.text
 
 

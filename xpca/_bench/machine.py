@@ -2,9 +2,11 @@
 
 import ctypes
 import platform
+import re
 import time
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
@@ -15,6 +17,9 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_info
 
+from xpca import __version__
+from xpca._backend import CPU
+
 _PACKAGES = (
     "numpy",
     "scipy",
@@ -24,8 +29,10 @@ _PACKAGES = (
     "jax",
     "dask",
     "dask-ml",
+    "scanpy",
     "statsmodels",
 )
+_PROBE_SECONDS = 0.06
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Host:
     product_types: tuple[str, ...] = ("float32", "float64")
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return CPU.free_bytes()
 
     def upload(self, data: np.ndarray) -> Any:
         return data
@@ -69,6 +76,20 @@ class Host:
             time.sleep(0.005)
             if time.process_time() - before < 0.001:
                 return
+
+    def busy_share(self) -> float:
+        """The share of their time that as many threads as BLAS uses now wait for a core."""
+
+        def waiting_share(values: np.ndarray) -> float:
+            start, used = time.perf_counter(), time.thread_time()
+            while (elapsed := time.perf_counter() - start) < _PROBE_SECONDS:
+                np.sin(values, out=values)  # Releases the GIL, for about a millisecond.
+            return 1 - (time.thread_time() - used) / elapsed
+
+        self.settle()
+        threads = _blas().get("num_threads", 1)
+        with ThreadPoolExecutor(threads) as pool:
+            return max(0.0, sum(pool.map(waiting_share, np.ones((threads, 300_000)))) / threads)
 
     def watch_memory(self) -> Callable[[], int | None]:
         """A function that gives the peak rise in resident memory from now on. It needs Linux."""
@@ -109,14 +130,26 @@ def _peak_resident_bytes() -> int:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def describe(processor: str) -> dict[str, Any]:
+def _blas() -> dict[str, Any]:
+    """The BLAS library with the most threads, since some packages bring a serial one."""
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return max(pools, key=lambda pool: pool["num_threads"], default={})
+
+
+def _processor() -> str:
+    """On Linux, `platform` gives only the architecture."""
+    facts = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", facts.read_text() if facts.exists() else "")
+    return name[1] if name else platform.processor() or platform.machine()
+
+
+def describe() -> dict[str, Any]:
     """The hardware and the libraries, with nothing that identifies the machine or its user."""
     installed = {package.name.replace("_", "-"): package for package in metadata.distributions()}
-    blas: dict[str, Any] = next(
-        (pool for pool in threadpool_info() if pool["user_api"] == "blas"), {}
-    )
+    blas = _blas()
     return {
-        "processor": processor,
+        "xpca": __version__,
+        "processor": _processor(),
         "cores": psutil.cpu_count(),
         "memory": psutil.virtual_memory().total,
         "system": platform.system(),

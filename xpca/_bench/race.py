@@ -7,15 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from statistics import fmean
 from typing import Any
 
+from xpca._backend.budget import format_size
 from xpca._bench.machine import HOST, Host
-from xpca._bench.records import ACCURATE_ERROR, Role, Row
+from xpca._bench.records import ACCURATE_ERROR, Race, Role, Row
 
 NEEDS_THOROUGH = "not run: needs --thorough"
 
-_CHEAP_SECONDS = 0.1  # Calls this short take every turn, whether they can win or not.
-_SLOW_SECONDS = 10  # A call this long is timed well enough by one turn.
+_ENOUGH_SECONDS = 8  # A contender that has run for this long gets no more turns.
 _IN_REACH = 1.5  # A first call this many times slower than a rival's won't catch up.
 _THREADED_SECONDS = 1e-3  # A shorter call needs one core, so spinning threads don't slow it.
 
@@ -35,6 +36,10 @@ class Contender:
     """Why it is listed but not run."""
     note: str = ""
     once: bool = False
+    reserve: bool = False
+    """Whether it is so slow that it runs only if no earlier peer was accurate."""
+    memory: float = 0
+    """About how many bytes it takes, beyond the data."""
 
 
 ours = partial(Contender, "ours")
@@ -57,19 +62,48 @@ class Rules:
     limit: float = ACCURATE_ERROR
     compiles: bool = False
     """Whether a first call compiles kernels, so that everybody needs a second turn."""
+    cheap_seconds: float = 0.1
+    """Calls this short take every turn, whether they can win or not."""
+    watches_load: bool = False
+    """Whether to measure, in each round, how busy the machine is with other work."""
+    memory: float = math.inf
+    """The most bytes that a contender may take, if that is less than what is free."""
 
 
-def run(contenders: Sequence[Contender], rules: Rules) -> tuple[list[Row], dict[str, Any]]:
-    """A row for each contender, and the results of xpca's contenders by name."""
+def run(
+    table: str,
+    name: str,
+    contenders: Sequence[Contender],
+    rules: Rules,
+    data: Any = None,
+    **fields: Any,
+) -> tuple[Race, dict[str, Any]]:
+    """The race, and the results of xpca's contenders by name.
+
+    `data` gives the throughput, and other keywords are fields of `Race`.
+    """
     entrants = [_Entrant(contender, rules) for contender in contenders]
     rows = [entrant.row for entrant in entrants]
+    loads = []
     with warnings.catch_warnings(action="ignore"):  # Results are judged by their errors.
-        for entrant in entrants:
-            entrant.start()
-        for _ in range(rules.rounds - 1):
-            for entrant in [entrant for entrant in entrants if entrant.deserves_turn(rows)]:
-                entrant.take_turn()
-    return rows, {e.row.name: e.result for e in entrants if e.result is not None}
+        for number in range(rules.rounds):
+            for entrant in entrants:
+                if number == 0:
+                    entrant.start(rows)
+                elif entrant.deserves_turn(rows):
+                    entrant.take_turn()
+            if rules.watches_load:
+                loads.append(HOST.busy_share())
+    if data is not None:
+        fields = {"n_rows": data.shape[0], "nbytes": stored_bytes(data), **fields}
+    race = Race(table, name, rows, busy_share=fmean(loads) if loads else None, **fields)
+    return race, {e.row.name: e.result for e in entrants if e.result is not None}
+
+
+def stored_bytes(data: Any) -> int:
+    if hasattr(data, "indptr"):
+        return data.data.nbytes + data.indices.nbytes + data.indptr.nbytes
+    return int(data.nbytes)
 
 
 class _Entrant:
@@ -80,16 +114,26 @@ class _Entrant:
         self.row = Row(contender.name, contender.role, target=contender.target, note=contender.note)
         self.result: Any = None
 
-    def start(self) -> None:
+    def start(self, rows: Sequence[Row]) -> None:
         """The first turn, which also measures memory and error."""
         contender, row = self.contender, self.row
         if contender.needs and not find_spec(contender.needs):
             row.note = "not installed"
         elif contender.skip:
             row.note = contender.skip
+        elif contender.reserve and any(r.role == "peer" and r.accurate for r in rows):
+            row.note = NEEDS_THOROUGH
+        elif contender.memory and contender.memory > min(
+            self.rules.memory, self.rules.device.free_bytes()
+        ):
+            row.note = f"not run: needs about {format_size(contender.memory)} of memory"
         else:
             try:
                 self._first_call()
+            except MemoryError:
+                if contender.role == "ours":
+                    raise
+                row.note = "too little memory"
             except Exception as fault:
                 if contender.role not in ("peer", "tuned"):
                     raise
@@ -110,9 +154,9 @@ class _Entrant:
         row = self.row
         if self.rules.compiles and len(row.times) == 1:
             return True
-        if not row.times or self.contender.once or row.seconds > _SLOW_SECONDS:
+        if not row.times or self.contender.once or sum(row.times) > _ENOUGH_SECONDS:
             return False
-        if row.role in ("ours", "baseline") or row.seconds < _CHEAP_SECONDS:
+        if row.role in ("ours", "baseline") or row.seconds < self.rules.cheap_seconds:
             return True
         roles = ("peer", "tuned") if row.role == "tuned" else (row.role,)
         best = min((r.seconds for r in rows if r.accurate and r.role in roles), default=math.inf)

@@ -1,6 +1,7 @@
-"""What a race leaves behind: plain data, saved by pytest-benchmark and read by the report."""
+"""What a race leaves behind: plain data, which is printed, drawn and saved as JSON."""
 
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any, Literal
 
 ACCURATE_ERROR = 1e-3
@@ -15,6 +16,8 @@ that only gives a scale, such as a bare product, whose result is not judged."""
 # The tables that the report lays out in a way of its own. Any other name gets a plain one.
 FIT = "Fit"
 REAL = "Real data"
+SINGLE_CELL = "Single-cell"
+ACCURACY = "Accuracy"
 SIZES = "Throughput by size"
 SWEEP_FIT = "Sweep"
 SWEEP_CALLS = "Sweep: other calls"
@@ -38,6 +41,12 @@ class Row:
     passes: int | None = None
     note: str = ""
 
+    @property
+    def spread(self) -> float | None:
+        """How far the median turn is above the best, as a share. The first turn may be cold."""
+        warm = self.times[1:] if len(self.times) > 2 else self.times
+        return median(warm) / min(self.times) - 1 if len(warm) > 1 else None
+
 
 @dataclass
 class Race:
@@ -52,6 +61,8 @@ class Race:
     floor_passes: int = 1
     target: float | None = None
     """The least that the fastest accurate stock peer's time over xpca's should be."""
+    busy_share: float | None = None
+    """The share of the cores' time that went to other work between the turns, if measured."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Whatever else a table or plot needs."""
 

@@ -22,7 +22,7 @@ def on_host(array: Any) -> np.ndarray:
 
 
 class Reference:
-    """For a dense NumPy or CuPy matrix, which it takes to float64 one block at a time."""
+    """For a NumPy, SciPy or CuPy matrix, which it takes to float64 one block at a time."""
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -34,12 +34,13 @@ class Reference:
 
     @cached_property
     def mean(self) -> Any:
-        return self.data.mean(axis=0, dtype="float64")
+        blocks = (self.data[span].astype("float64") for span in _spans(self.n, self.d))
+        return sum(block.sum(axis=0) for block in blocks) / self.n
 
     @cached_property
     def spectrum(self) -> np.ndarray:
         """The variances, largest first."""
-        if isinstance(self.data, np.ndarray) and self.data.size > 100_000:
+        if not is_cupy_array(self.data) and self.data.size > 100_000:
             return np.array(remembered(f"{self.key}-spectrum", lambda: self._solve().tolist()))
         return self._solve()
 
@@ -54,7 +55,7 @@ class Reference:
         found = on_host(variances)
         true = self.spectrum[: len(found)]
         resolved = true > 1e-12 * true[0]
-        return float(np.max(abs(found - true)[resolved] / true[resolved]))
+        return float(np.max(abs(found - true)[resolved] / true[resolved], initial=0))
 
     def fit_error(self, model: Any) -> float:
         return self.variance_error(model.explained_variance_)
@@ -68,7 +69,7 @@ class Reference:
         tol, eps = (1e-4, np.finfo(np.float32).eps) if single else (1e-8, _EPS64)
         found, axes = on_host(model.explained_variance_), on_host(model.components_).T
         true = self.spectrum[: len(found)].clip(0)
-        own_error = 20 * _EPS64 * true[0]  # The reference goes through a covariance.
+        own_error = 20 * _EPS64 * true[0]  # This reference squares the data, too.
         allowed = tol * true + 20 * eps * np.sqrt(true * true[0]) + own_error
         assert np.all(abs(found - true) <= allowed), "variances are outside the contract"
         residuals = np.linalg.norm(self.covariance_times(axes) - axes * found, axis=0)
@@ -76,17 +77,25 @@ class Reference:
         assert np.all(residuals <= allowed), "residuals are outside the contract"
 
     def covariance_times(self, axes: np.ndarray) -> np.ndarray:
+        if sparse.issparse(self.data):  # The scores are centred, so the mean drops out after them.
+            return self._sparse64.T @ (self._sparse64 @ axes - self.mean @ axes) / (self.n - 1)
         axes = array_namespace(self.data).asarray(axes)
         return on_host(sum(rows.T @ (rows @ axes) for rows in self._row_blocks())) / (self.n - 1)
 
+    @cached_property
+    def _sparse64(self) -> sparse.csr_array:
+        return sparse.csr_array(self.data, dtype=np.float64)
+
     def _row_blocks(self) -> Iterator[Any]:
         for span in _spans(self.n, self.d):
-            yield self.data[span] - self.mean
+            yield _dense(self.data[span]) - self.mean
 
     def _solve(self) -> np.ndarray:
         blocks = self._row_blocks()
         if self.d > self.n:  # The Gram matrix has the same nonzero eigenvalues.
-            blocks = ((self.data[:, span] - self.mean[span]).T for span in _spans(self.d, self.n))
+            blocks = (
+                (_dense(self.data[:, span]) - self.mean[span]).T for span in _spans(self.d, self.n)
+            )
         scatter = sum(block.T @ block for block in blocks)
         return on_host(array_namespace(scatter).linalg.eigvalsh(scatter))[::-1] / (self.n - 1)
 
@@ -112,20 +121,16 @@ class WeightedReference(Reference):
             yield (self.data[span] - self.mean) * factors[span, None]
 
 
-class SparseReference(Reference):
-    """The leading `k` variances of a SciPy matrix, by ARPACK in float64 to full precision."""
+class LeadingReference(Reference):
+    """Only the leading `k` variances, by ARPACK in float64 to full precision."""
 
     def __init__(self, data: Any, k: int) -> None:
-        super().__init__(sparse.csr_array(data, dtype=np.float64))
+        super().__init__(data)
         self.k = k
 
     @cached_property
-    def spectrum(self) -> np.ndarray:
-        return np.array(remembered(f"{self.key}-{self.k}", lambda: self._solve().tolist()))
-
-    def covariance_times(self, axes: np.ndarray) -> np.ndarray:
-        scores = self.data @ axes - self.mean @ axes  # Centred, so the mean drops out below.
-        return self.data.T @ scores / (self.n - 1)
+    def key(self) -> str:
+        return f"{fingerprint(self.data)}-{self.k}"
 
     def _solve(self) -> np.ndarray:
         covariance = LinearOperator((self.d, self.d), self.covariance_times, dtype=np.float64)
@@ -133,12 +138,16 @@ class SparseReference(Reference):
 
 
 def error_from(true: Any, rows: slice = slice(None)) -> Callable[[Any], float]:
-    """A judge of other results than variances: the largest error over the largest true value.
+    """For results other than variances: the largest error over the largest true value.
 
     `true` is for these `rows` of a result.
     """
     true = on_host(true)
     return lambda found: np.max(abs(np.atleast_1d(found)[rows] - true)) / np.max(abs(true))
+
+
+def _dense(block: Any) -> Any:
+    return block.toarray() if sparse.issparse(block) else block
 
 
 def _spans(length: int, breadth: int) -> Iterator[slice]:

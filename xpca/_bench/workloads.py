@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import fft, sparse
 
-from xpca._bench.reference import Reference, SparseReference
+from xpca._bench.reference import LeadingReference, Reference
 
 # The variance along the i-th axis, for i from 1.
 SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -21,6 +21,7 @@ SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 _CELLS_AT_ONCE = 10_000
+_MOST_FOR_SPECTRUM = 6000  # The whole spectrum of a larger matrix takes minutes.
 
 
 @dataclass
@@ -30,12 +31,11 @@ class Workload:
     name: str
     data: Any
     k: float | None
-    target: float | None = None
 
     @cached_property
     def reference(self) -> Reference:
-        if sparse.issparse(self.data):
-            return SparseReference(self.data, int(self.k or 0))
+        if isinstance(self.k, int) and 10 * self.k < min(self.data.shape) > _MOST_FOR_SPECTRUM:
+            return LeadingReference(self.data, self.k)
         return Reference(self.data)
 
     @property
@@ -52,7 +52,6 @@ class Recipe:
     k: float | None
     dtype: str = "float32"
     spectrum: str = "harmonic"
-    target: float | None = None
 
     def shrunk(self) -> "Recipe":
         """The same kind of problem, small enough for CI."""
@@ -61,21 +60,26 @@ class Recipe:
             n, d = (min(self.n, 100), min(self.d, 600))
         return replace(self, n=n, d=d, k=self.k and min(self.k, 20))
 
+    def scaled(self, factor: float) -> "Recipe":
+        """With the longer side times `factor`, but long enough for k."""
+        side = max(round(max(self.n, self.d) * factor), 2 * int(self.k or 1))
+        return replace(self, n=side) if self.n >= self.d else replace(self, d=side)
+
     def build(self, name: str, quick: bool = False) -> Workload:
         recipe = self.shrunk() if quick else self
         data = generate(recipe.n, recipe.d, recipe.dtype, recipe.spectrum)
-        return Workload(name, data, recipe.k, recipe.target)
+        return Workload(name, data, recipe.k)
 
 
 DENSE = {
-    "narrow": Recipe(2_000_000, 64, 10, target=3),
-    "tall": Recipe(500_000, 256, 32, target=2),
-    "images": Recipe(70_000, 784, 50, "float64", target=1.4),
-    "embeddings": Recipe(200_000, 1024, 64, target=1.4),
-    "fraction": Recipe(20_000, 2048, 0.9, target=1.4),
-    "square": Recipe(20_000, 5000, 50, target=4),
-    "wide": Recipe(2000, 100_000, 20, target=3),
-    "large": Recipe(100_000, 4096, 16, target=5),
+    "narrow": Recipe(2_000_000, 64, 10),
+    "tall": Recipe(500_000, 256, 32),
+    "images": Recipe(70_000, 784, 50, "float64"),
+    "embeddings": Recipe(200_000, 1024, 64),
+    "fraction": Recipe(20_000, 2048, 0.9),
+    "square": Recipe(20_000, 5000, 50),
+    "wide": Recipe(2000, 100_000, 20),
+    "large": Recipe(100_000, 4096, 16),
 }
 
 

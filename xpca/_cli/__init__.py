@@ -17,6 +17,7 @@ _COMMANDS = (
     "loadings",
     "info",
     "report",
+    "bench",
     "devices",
     "demo",
 )

@@ -97,15 +97,15 @@ def command(
     Given only INPUT files, it fits them first. The page has plots, each component's top features
     and the fit's accuracy. With INPUT files it also has their scores and their outliers.
     """
-    if not (find_spec("matplotlib") and find_spec("jinja2")):
-        raise ImportError("Reports need xpca's plot extra: pip install matplotlib jinja2")
+    require_plot_extra()
 
     from xpca._cli.job import Job
+    from xpca._output.archive import is_archive
     from xpca._output.atomic import atomic_write, check_output
     from xpca._sources.urls import redacted
     from xpca.plot._report import Contents, render
 
-    model_paths = paths[:1] if _is_model(paths[0]) else ()
+    model_paths = paths[:1] if is_archive(paths[0]) else ()
     model = _saved_model(paths[0], fitting) if model_paths else None
     data_paths = paths[len(model_paths) :]
     columns = [column for column in (label, text) if column is not None]
@@ -115,7 +115,7 @@ def command(
     with ExitStack() as stack:
         job = stack.enter_context(Job(data_paths, reading, running, model)) if data_paths else None
         inputs = job.reader.paths if job else ()
-        check_output(output, [*model_paths, *inputs], replace=force)
+        check_output(output, [*model_paths, *(job.inputs if job else ())], replace=force)
         if model is None:
             assert job is not None
             model = _fitted(job, fitting, components)
@@ -137,11 +137,9 @@ def command(
             job.say("Wrote", output)
 
 
-def _is_model(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(40)[30:] == b"header.npy"
+def require_plot_extra() -> None:
+    if not (find_spec("matplotlib") and find_spec("jinja2")):
+        raise ImportError("Web pages need xpca's plot extra: pip install matplotlib jinja2")
 
 
 def _is_given(name: str) -> bool:

@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jinja2
 import numpy as np
 
-from xpca import __version__
 from xpca._accuracy import default_tol
 from xpca._fit.limits import control_limits
+from xpca._model.loadings import loadings as loadings_table
 from xpca._model.model import Model
+from xpca._output.pages import template
 from xpca._sources import Source
 from xpca._sources.urls import redacted
 from xpca.plot._arguments import feature_names, loadings_on, strongest
@@ -43,6 +43,7 @@ class Contents:
 class _Feature(NamedTuple):
     name: object
     loading: float
+    correlation: float
     size: float
     """The loading's magnitude over the component's largest."""
 
@@ -66,16 +67,8 @@ def render(model: Model, source: Source | None, contents: Contents) -> str:
             label = contents.label or rows.class_column
             text = contents.text or (None if rows.text_column == label else rows.text_column)
             score_map = ScoreMap(model, source, label, text=text, limits=limits)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("xpca.plot._report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=percent, printable=printable, number="{:.4g}".format)
-    environment.filters.update(count="{:,.0f}".format, redacted=redacted)
-    return environment.get_template("page.html").render(
+    page = template(__name__, "page.html", percent=percent, printable=printable, redacted=redacted)
+    return page.render(
         contents=contents,
         model=model,
         report=model.report,
@@ -83,7 +76,6 @@ def render(model: Model, source: Source | None, contents: Contents) -> str:
         components=components,
         figures=figures(model, source, score_map, contents.image_shape),
         rows=rows,
-        version=__version__,
     )
 
 
@@ -100,12 +92,13 @@ def _limits(model: Model, source: Source, contents: Contents) -> Limits:
 def _components(model: Model, contents: Contents) -> list[_Component]:
     names = feature_names(model)
     shares = model.ratios[: contents.components]
+    correlations = loadings_table(model, "correlation")
     components = []
     for index, (share, cumulative) in enumerate(zip(shares, np.cumsum(shares), strict=True)):
         loadings = loadings_on(model, [index])
         largest = np.abs(loadings).max()
         features = [
-            _Feature(names[feature], loading, abs(loading) / largest)
+            _Feature(names[feature], loading, correlations[feature, index], abs(loading) / largest)
             for feature in strongest(loadings, contents.top)
             if (loading := loadings[feature, 0])
         ]

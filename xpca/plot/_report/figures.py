@@ -1,24 +1,15 @@
-"""The page's plots, as SVG images in data URLs."""
+"""The page's plots."""
 
-import base64
-import io
-import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import matplotlib.style
-from matplotlib.figure import Figure
 
 from xpca import plot
 from xpca._model.model import Model
+from xpca._output.pages import data_url
 from xpca._sources import Source
 from xpca.plot._arguments import feature_names
 from xpca.plot._maps import ScoreMap
 
-# The browser sets the text, since it has fonts for every script. The salt makes pages repeatable.
-_STYLE: list[Any] = ["default", {"svg.fonttype": "none", "svg.hashsalt": "xpca"}]
-_INCHES = (6.6, 4.4)
 _ARROWS = 8
 
 
@@ -45,15 +36,4 @@ def figures(
         drawings["biplot"] = partial(
             score_map.without_marks().draw_with_arrows, names=feature_names(model), top=_ARROWS
         )
-    return {name: _data_url(draw) for name, draw in drawings.items()}
-
-
-def _data_url(draw: Callable[..., object]) -> str:
-    image = io.BytesIO()
-    with matplotlib.style.context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        warnings.filterwarnings("ignore", "Matplotlib currently does not support .* natively")
-        figure = Figure(_INCHES, layout="constrained")
-        draw(ax=figure.subplots())
-        figure.savefig(image, format="svg", dpi=130, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode("ascii")
+    return {name: data_url(draw) for name, draw in drawings.items()}

@@ -1,4 +1,4 @@
-"""Figures as text, and text as Markdown tables."""
+"""Figures as text, and text as tables."""
 
 import re
 from collections.abc import Sequence
@@ -28,22 +28,25 @@ def times(ratio: float | None) -> str:
     return "" if ratio is None else f"{figure(ratio)}×"
 
 
-def verdict(ratio: float | None, target: float | None) -> str:
-    if ratio is None or target is None:
-        return ""
-    bound = f"{target:.3g}×" if target >= 1 else f"1/{1 / target:.3g}"
-    return f"{bound}, {'met' if ratio >= target else 'missed'}"
-
-
 def escaped(text: str) -> str:
     return re.sub(r"([\\|<\[*`])", r"\\\1", " ".join(text.split()))
 
 
-def table(lines: Sequence[Line], pad: bool = False) -> str:
-    """Columns that are empty throughout are left out. `pad` aligns the rest for a terminal."""
+def markdown(lines: Sequence[Line]) -> str:
+    headings, *rows = _grid(lines)
+    grid = [headings, ["---"] * len(headings), *([*map(escaped, row)] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in grid)
+
+
+def aligned(lines: Sequence[Line]) -> str:
+    """The table for a terminal."""
+    grid = _grid(lines)
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in grid)
+
+
+def _grid(lines: Sequence[Line]) -> list[list[str]]:
+    """The headings and the cells, without the columns that are empty throughout."""
     headings = dict.fromkeys(heading for line in lines for heading in line)
-    columns = [[h, "---", *(escaped(line.get(h, "")) for line in lines)] for h in headings]
-    columns = [column for column in columns if any(column[2:])]
-    if pad:
-        columns = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
+    kept = [heading for heading in headings if any(line.get(heading) for line in lines)]
+    return [kept, *([line.get(heading, "") for heading in kept] for line in lines)]

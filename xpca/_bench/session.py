@@ -1,0 +1,102 @@
+"""The races of `xpca bench`: every solver and every peer, on each device."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from xpca._bench import gpu
+from xpca._bench.fits import solver_contenders, warm_up_solvers
+from xpca._bench.gpu_peers import gpu_peers
+from xpca._bench.machine import HOST, Host, describe
+from xpca._bench.peers import fit_peers, is_partial_count, peer_bytes, torch_peer
+from xpca._bench.race import Contender, Rules, run, stored_bytes
+from xpca._bench.records import GPU_FIT, Race
+from xpca._bench.workloads import DENSE, Recipe, Workload, cell_counts
+
+CPU_FIT = "Fit on the CPU"
+
+# Small enough that all the solvers and peers take about a minute on two cores.
+_STANDARD = {
+    "narrow": Recipe(400_000, 48, 8),
+    "embeddings": Recipe(25_000, 768, 32),
+    "square": Recipe(5000, 2000, 20),
+    "wide": Recipe(600, 30_000, 10),
+}
+_CELLS, _GENES, _MOLECULES = 20_000, 3000, 150
+# A GPU gets the workloads of the published benchmarks, at ten times their longer side.
+_ON_A_GPU = ("narrow", "tall", "images", "embeddings", "square")
+_GPU_COPIES = 3  # The matrix, and the copies that peers make of it.
+_MOST_WORK = 1e11  # n·d·min(n, d): an SVD of several seconds.
+
+
+@dataclass(frozen=True)
+class Session:
+    rounds: int
+    thorough: bool = False
+    memory: int | None = None
+    """The most bytes that a contender may take beyond the matrix."""
+
+    def own(self, workload: Workload, on_cpu: bool, on_gpu: bool) -> Iterator[Race | str]:
+        """The races on one matrix. In place of one that can't be run comes the reason."""
+        if on_cpu:
+            yield self._on_cpu(workload)
+        if on_gpu:
+            yield self._on_gpu(workload)
+
+    def standard(self, size: float, on_cpu: bool, on_gpu: bool) -> Iterator[Race | str]:
+        """As `own`, on generated matrices whose longer side is multiplied by `size`."""
+        if on_cpu:
+            for name, recipe in _STANDARD.items():
+                yield _too_large(name, recipe.scaled(size), HOST.free_bytes() / 2) or self._on_cpu(
+                    recipe.scaled(size).build(name)
+                )
+            cells, genes = max(100, round(_CELLS * size)), max(100, round(_GENES * min(size, 1)))
+            yield self._on_cpu(Workload("sparse", cell_counts(cells, genes, _MOLECULES), 30))
+        if on_gpu:
+            for name in _ON_A_GPU:
+                recipe = DENSE[name].scaled(10 * size)
+                room = min(gpu.current().free_bytes() / _GPU_COPIES, HOST.free_bytes() / 2)
+                yield _too_large(name, recipe, room) or self._on_gpu(recipe.build(name))
+
+    def _on_cpu(self, workload: Workload) -> Race:
+        return self._race(CPU_FIT, workload, HOST, fit_peers(workload, self.thorough))
+
+    def _on_gpu(self, workload: Workload) -> Race | str:
+        device = gpu.current()
+        if sparse.issparse(workload.data):
+            return f"{workload.name} is not raced on the GPU: no peer takes sparse data there."
+        if 2 * stored_bytes(workload.data) > device.free_bytes():
+            return f"{workload.name} is not raced on the GPU: it has too little memory."
+        resident = Workload(workload.name, device.upload(workload.data), workload.k)
+        peers = gpu_peers(resident) + [torch_peer(resident)] * is_partial_count(resident)
+        copy = peer_bytes(resident, "randomized")
+        peers = [replace(peer, memory=peer.memory or copy) for peer in peers]
+        return self._race(GPU_FIT, resident, device, peers)
+
+    def _race(self, table: str, workload: Workload, device: Host, peers: list[Contender]) -> Race:
+        warm_up_solvers()
+        data, most_work = workload.data, math.inf if self.thorough else _MOST_WORK
+        contenders = solver_contenders(data, workload.k, most_work, memory=self.memory) + peers
+        rules = Rules(
+            device,
+            self.rounds,
+            error=workload.reference.fit_error,
+            compiles=device is not HOST,
+            cheap_seconds=0.4,
+            watches_load=True,
+            memory=self.memory or math.inf,
+        )
+        return run(table, workload.name, contenders, rules, data, about=workload.about)[0]
+
+
+def _too_large(name: str, recipe: Recipe, room: float) -> str:
+    size = recipe.n * recipe.d * np.dtype(recipe.dtype).itemsize
+    return f"{name} is left out: there is too little memory for it." * (size > room)
+
+
+def machine() -> dict[str, Any]:
+    return {**describe(), "card": gpu.describe()}

@@ -10,9 +10,11 @@ from types import ModuleType
 import numpy as np
 
 from xpca._backend.base import Backend, Rates, to_numpy
+from xpca._backend.budget import BudgetError
 from xpca._backend.cpu.backend import CPU
 from xpca._backend.float16 import Float16Product
 from xpca._backend.low_precision import LowPrecision
+from xpca._errors import Message, Option
 from xpca._types import Array
 
 _TENSOR_CORES_FROM = (7, 0)
@@ -49,6 +51,8 @@ class GpuBackend(Backend):
     """One card."""
 
     float16_product = Float16Product
+    out_of_memory: tuple[type[Exception], ...] = ()
+    """What the library raises when the card is full."""
 
     def __init__(
         self,
@@ -75,6 +79,16 @@ class GpuBackend(Backend):
         nested, self._thread.is_inside = getattr(self._thread, "is_inside", False), True
         try:
             yield
+        except self.out_of_memory as error:
+            raise BudgetError(
+                Message(
+                    f"{self.name} ran out of memory: {error} Free some, set ",
+                    Option("memory"),
+                    " to less than is free, or use ",
+                    Option("device", "cpu"),
+                    ".",
+                )
+            ) from error
         finally:
             self._thread.is_inside = nested
         if not nested:

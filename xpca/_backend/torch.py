@@ -41,6 +41,8 @@ class TorchBackend(Backend):
 
 
 class TorchGpuBackend(GpuBackend, TorchBackend):
+    out_of_memory = (torch.cuda.OutOfMemoryError,)
+
     @contextmanager
     def active(self) -> Iterator[None]:
         with super().active(), self.finishing():

@@ -10,6 +10,7 @@ import cupyx
 import numpy as np
 from cupy.cuda import cublas, runtime
 
+from xpca._backend.base import Operand
 from xpca._backend.cuda import kernels
 from xpca._backend.cuda.discovery import cuda_backend
 from xpca._backend.cuda.float16 import FusedFloat16Product
@@ -30,6 +31,7 @@ class CudaBackend(GpuBackend, Staging):
     """
 
     float16_product = FusedFloat16Product
+    out_of_memory = (cupy.cuda.memory.OutOfMemoryError,)
 
     def __init__(self, index: int) -> None:
         facts = runtime.getDeviceProperties(index)
@@ -119,9 +121,11 @@ class CudaBackend(GpuBackend, Staging):
         shift = cupy.zeros(1, dtype) if shift is None else shift
         return kernels.Shifted(values, shift).column_sums(weights)
 
-    def shifted(self, values: Array, shift: Array, dtype: Float) -> kernels.Shifted | None:
-        fused = dtype == "float32" and not is_sparse(values)
-        return kernels.Shifted(values, shift) if fused else None
+    def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
+        # cuBLAS is faster wherever it can read the values as they are.
+        if dtype != "float32" or is_sparse(values) or (shift is None and values.dtype == dtype):
+            return None
+        return kernels.Shifted(values, cupy.zeros(1, dtype) if shift is None else shift)
 
     def matmul(self, left: Array, right: Array) -> Array:
         # `@` would copy strided operands, and follow the process-wide TF32 switch.

@@ -28,6 +28,8 @@ COPY_BYTES = 1 << 28
 def device(request, quick):
     if request.param == "card":
         backends.load("cupy")
+        if quick:
+            gpu.current().product_side = 256
         return gpu.current()
     if not quick:
         pytest.skip("the rehearsal on the CPU needs --quick")

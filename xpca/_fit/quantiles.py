@@ -78,7 +78,7 @@ def _to_covariance_units(freedom: float) -> float:
 
 
 def _directions(size: int, freedom: float, rng: np.random.Generator) -> np.ndarray:
-    """The factor from scatter to covariance, allowing for the error of the fitted mean."""
+    """Uniform unit vectors of `freedom` entries: the first `size`, then the length of the rest."""
     others = np.sqrt(2 * rng.standard_gamma((freedom - size) / 2, (_DRAWS_AT_ONCE, 1)))
     rows = np.hstack([rng.standard_normal((_DRAWS_AT_ONCE, size)), others])
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)

@@ -1,5 +1,8 @@
 """Using a fitted model: other counts, exports, loadings, gradients and singular likelihoods."""
 
+import doctest
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -235,3 +238,10 @@ def test_all_of_scikit_learns_parameters_are_taken():
     assert_allclose(xpca.KernelPCA(**theirs.get_params()).fit(X).eigenvalues_, theirs.eigenvalues_)
     with pytest.raises(ValueError, match="fit_inverse_transform"):
         xpca.KernelPCA(fit_inverse_transform=True).fit(X)
+
+
+@pytest.mark.parametrize("name", ["PCA", "KernelPCA", "load", "varimax"])
+def test_the_docstrings_examples(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(inspect.getmodule(getattr(xpca, name)))
+    assert attempted > failed == 0

@@ -191,6 +191,13 @@ def test_no_cut_or_changed_byte_gives_another_model(path):
             assert_array_equal(model.moments.scatter, original.moments.scatter)
 
 
+def test_an_array_header_that_does_not_parse_is_refused(path):
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("extras/bad.npy", b"\x93NUMPY\x01\x00\x04\x00{ #\n")
+    with pytest.raises(ValueError, match="damaged"):
+        read_model(path)
+
+
 @pytest.mark.parametrize("shape", [(10**9,), (10**6, 10**6), (2**64, 2**64)])
 def test_an_absurd_size_is_refused_without_allocating(path, shape):
     claim = io.BytesIO()

@@ -36,11 +36,12 @@ def varimax(loadings: Any, *, normalize: bool = True, tol: float = 1e-5) -> tupl
     Examples
     --------
     >>> import xpca
-    >>> rotated, rotation = xpca.varimax([[0.8, 0.6], [0.4, 0.3], [-0.6, 0.8]], tol=1e-12)
-    >>> abs(rotated).round(2)
-    array([[1. , 0. ],
-           [0.5, 0. ],
-           [0. , 1. ]])
+    >>> rotated, rotation = xpca.varimax([[0.7, 0.5], [0.6, 0.6], [0.6, -0.5], [0.5, -0.6]])
+    >>> rotated.round(2)
+    array([[ 0.85, -0.1 ],
+           [ 0.85,  0.04],
+           [ 0.11, -0.77],
+           [-0.03, -0.78]])
     """
     layout = open_source(loadings).layout
     is_array = hasattr(loadings, "__dlpack__")

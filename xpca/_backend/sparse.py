@@ -5,13 +5,13 @@ in place (`astype`, `power`, `max`), so only products, indexing and `toarray` ar
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Iterator
+from types import ModuleType
 
 import array_api_compat as compat
 import numpy as np
 
+from xpca._backend.cpu import jit, sparse_kernels
 from xpca._types import Array, Float
 
 # Smaller blocks don't repay the compiling of a kernel.
@@ -28,17 +28,24 @@ _FEWEST_RUN_ENTRIES = 4096
 
 
 def is_sparse(array: Array) -> bool:
-    return _library(array) is not None
-
-
-def _library(array: Array) -> Any:
     # A sparse matrix exists only once its library is loaded, so nothing needs importing.
     libraries = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
-    return next((library for library in libraries if library and library.issparse(array)), None)
+    return any(library and library.issparse(array) for library in libraries)
 
 
 def on_host(matrix: Array) -> bool:
-    return _library(matrix).__name__ == "scipy.sparse"
+    return (library := sys.modules.get("scipy.sparse")) is not None and library.issparse(matrix)
+
+
+def _library(matrix: Array) -> ModuleType:
+    return sys.modules["scipy.sparse" if on_host(matrix) else "cupyx.scipy.sparse"]
+
+
+def suits_kernels(matrix: Array) -> bool:
+    """Whether `sparse_kernels` can take this block, and would repay being compiled."""
+    if not (on_host(matrix) and matrix.format == "csr" and matrix.nnz >= _COMPILED_FROM_ENTRIES):
+        return False
+    return jit.is_plain(matrix.dtype) and jit.cpu_features() is not None
 
 
 def _assemble(kind: type, shape: tuple[int, int], *arrays: Array) -> Array:
@@ -88,11 +95,9 @@ def _runs(matrix: Array, rows: int) -> Iterator[tuple[slice, Array]]:
         yield slice(start, stop), row_view(matrix, start, stop)
 
 
-def _rows_holding(matrix: Array, entries: int) -> int:
-    return max(1, entries * matrix.shape[0] // max(1, matrix.nnz))
-
-
 def _dense_columns(matrix: Array, columns: Array) -> Array:
+    if suits_kernels(matrix):
+        return sparse_kernels.dense_columns(matrix, columns)
     return matrix[:, columns].toarray().astype("float64", copy=False)
 
 
@@ -102,20 +107,11 @@ def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array, 
     Values that aren't finite show in the second. Without any weight, all are 0.
     """
     xp = compat.array_namespace(values.data)
-    n_rows, n_columns = values.shape
-    weights = xp.ones(n_rows) if weights is None else weights
+    weights = xp.ones(values.shape[0]) if weights is None else weights
     total = float(weights.sum()) or 1.0
-    entries = min(_RUN_ENTRIES, max(_FEWEST_RUN_ENTRIES, _RUN_ROWS * values.nnz // n_rows))
-    entries = max(entries, _ENTRIES_PER_COLUMN * n_columns) if on_host(values) else values.nnz
-    sums, squares = xp.zeros(n_columns), xp.zeros(n_columns)
     with np.errstate(over="ignore", invalid="ignore"):
-        for span, run in _runs(values, _rows_holding(values, entries)):
-            data = run.data.astype("float64")
-            columns = with_data(transpose(run), data)
-            sums += columns @ weights[span]
-            columns.data *= columns.data
-            squares += columns @ weights[span]
-        shift, mean = xp.zeros(n_columns), sums / total
+        sums, squares = _column_sums(values, weights)
+        shift, mean = xp.zeros(values.shape[1]), sums / total
         # Taking the mean's part away loses at most a bit. Columns with a larger one are over
         # half full, and are done again as dense ones.
         cancelling = xp.nonzero((sums * mean >= squares / 2) & (sums != 0))[0]
@@ -125,6 +121,21 @@ def column_moments(values: Array, weights: Array | None) -> tuple[Array, Array, 
             moments = _dense_moments(dense, weights, total)
             shift[cancelling], mean[cancelling], squares[cancelling] = moments
     return shift, mean, squares
+
+
+def _column_sums(values: Array, weights: Array) -> tuple[Array, Array]:
+    if suits_kernels(values):
+        return sparse_kernels.column_sums(values, weights)
+    xp, (n_rows, n_columns) = compat.array_namespace(values.data), values.shape
+    entries = min(_RUN_ENTRIES, max(_FEWEST_RUN_ENTRIES, _RUN_ROWS * values.nnz // n_rows))
+    entries = max(entries, _ENTRIES_PER_COLUMN * n_columns) if on_host(values) else values.nnz
+    sums, squares = xp.zeros(n_columns), xp.zeros(n_columns)
+    for span, run in _runs(values, max(1, entries * n_rows // max(1, values.nnz))):
+        columns = with_data(transpose(run), run.data.astype("float64"))
+        sums += columns @ weights[span]
+        columns.data *= columns.data
+        squares += columns @ weights[span]
+    return sums, squares
 
 
 def _dense_moments(dense: Array, weights: Array, total: float) -> tuple[Array, Array, Array]:
@@ -145,7 +156,7 @@ class Shifted:
 
     def __init__(self, values: Array, shift: Array | None, dtype: Float) -> None:
         self._dtype = dtype
-        self._matrix = values
+        self._matrix, self._shift = values, shift
         self._columns = self._dense = None
         if shift is not None and len(columns := shift.nonzero()[0]):
             dense = _dense_columns(values, columns)
@@ -169,24 +180,18 @@ class Shifted:
             product[self._columns] = self._dense.T @ other
         return product
 
+    def short_transposed_times(self, other: Array) -> Array:
+        return Shifted(self._matrix, self._shift, "float64").transposed_times(other)
+
 
 def _product(matrix: Array, dense: Array) -> Array:
     """`matrix @ dense`, in the type of `dense`."""
-    ordinary = matrix.dtype.isnative and matrix.dtype.itemsize <= 8 and dense.ndim == 2
-    large = on_host(matrix) and matrix.nnz >= _COMPILED_FROM_ENTRIES
-    if large and ordinary and dense.size and (compiled := _compiled_product()):
-        return compiled(matrix, dense)
+    if dense.ndim == 2 and dense.size and on_host(matrix):
+        if suits_kernels(matrix):
+            return sparse_kernels.times(matrix, dense)
+        if matrix.format == "csc" and suits_kernels(rows := transpose(matrix)):
+            return sparse_kernels.transposed_times(rows, dense).astype(dense.dtype, copy=False)
     long_sums = matrix.format == "csc" and matrix.shape[1] > _FLOAT32_ROWS
     dtype = "float64" if long_sums else dense.dtype
     matrix = with_data(matrix, matrix.data.astype(dtype, copy=False))
     return (matrix @ dense.astype(dtype, copy=False)).astype(dense.dtype, copy=False)
-
-
-@cache
-def _compiled_product() -> Callable[[Array, Array], Array] | None:
-    try:
-        from xpca._backend.cpu.sparse_kernels import product
-    except (ImportError, OSError):
-        # No LLVM for this platform, or a policy against running generated code.
-        return None
-    return product

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from xpca._backend import sparse
 from xpca._backend.base import Backend, Operand, Rates, to_numpy
-from xpca._backend.cpu import jit, lapack, shifting, thin_products, unpacked
+from xpca._backend.cpu import jit, lapack, shifting, sparse_kernels, thin_products, unpacked
 from xpca._backend.cpu.column_sums import column_sums
 from xpca._backend.cpu.int16 import int16_product
 from xpca._backend.cpu.memory import aligned
@@ -145,9 +146,11 @@ class CpuBackend(Backend):
         centre: Array | None,
         weights: Array | None,
     ) -> tuple[Array, Array] | None:
-        if not _suits_squares(values):
-            return None
-        return thin_products.normal_product(values, shift, thin, centre, weights)
+        if sparse.suits_kernels(values) and (shift is None or not shift.any()):
+            return sparse_kernels.normal_product(values, thin, centre, weights)
+        if _suits_squares(values):
+            return thin_products.normal_product(values, shift, thin, centre, weights)
+        return None
 
     def short_sums(
         self, values: Array, shift: Array | None, weights: Array | None, dtype: Float

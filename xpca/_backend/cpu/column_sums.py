@@ -53,7 +53,8 @@ class Totals:
             return
         code, squares = self.code, self.squares.load(column, tile.lanes)
         extreme = (squares < _SAFE_SQUARES[0]) | (squares > _SAFE_SQUARES[1])
-        with code.when((extreme & code.first_lanes(tile.size - column, tile.lanes)).any()):
+        extreme &= code.first_lanes(tile.size - column, tile.lanes)
+        with code.when(extreme.astype("i4").sum() > 0):
             total = [code.zeros("f8", tile.lanes)]
             with code.loop(0, tile.n_rows, carry=total) as index:
                 vector = tile.row(index).shifted(column).astype("f8")
@@ -61,15 +62,20 @@ class Totals:
             self.squares.store(column, total[0])
 
     def end_tile(self) -> None:
-        """Move the tile's sums to the totals, keeping each rounding error (Knuth's TwoSum)."""
+        """Move the tile's sums to the totals."""
         code, length, lanes = self.code, 2 * self.width, 4
         with code.loop(0, length, lanes) as i:
-            term, old = self.memory.load(i, lanes), self.memory.load(length + i, lanes)
-            new = old + term
-            taken = new - old
-            self.memory.increase(2 * length + i, (old - (new - taken)) + (term - taken))
-            self.memory.store(length + i, new)
+            add_compensated(self.memory + length + i, self.memory.load(i, lanes), length)
             self.memory.store(i, code.zeros("f8", lanes))
+
+
+def add_compensated(total: Pointer, term: Value, lost: Operand) -> None:
+    """Add `term` to `total`, and that sum's rounding error to `total + lost` (Knuth's TwoSum)."""
+    old = total.load(0, term.lanes)
+    new = old + term
+    taken = new - old
+    total.store(0, new)
+    total.increase(lost, (old - (new - taken)) + (term - taken))
 
 
 def _pairwise(terms: list[Value]) -> Value:

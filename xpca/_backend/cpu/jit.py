@@ -69,6 +69,11 @@ def vector_bytes() -> int:
     return 64 if "avx512f" in (cpu_features() or ()) else 32
 
 
+def is_plain(dtype: np.dtype) -> bool:
+    """Whether kernels can read numbers of this type."""
+    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8
+
+
 def _type(dtype: np.dtype, lanes: int = 1) -> str:
     bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
     scalar = _FLOATS[dtype.itemsize] if dtype.kind == "f" else f"i{bits}"
@@ -111,9 +116,10 @@ class Value:
     def at_least(self, limit: Operand) -> Value:
         return self.code.where(self < limit, limit, self)
 
-    def any(self) -> Value:
-        """Whether any lane of this mask is true."""
-        return self.code.call(f"llvm.vector.reduce.or.v{self.lanes}i1", self.code.zeros(bool), self)
+    def sum(self) -> Value:
+        """The sum of a vector of integers."""
+        name = f"llvm.vector.reduce.add.v{self.lanes}{_type(self.dtype)}"
+        return self.code.call(name, self.code.zeros(self.dtype), self)
 
     def sqrt(self) -> Value:
         name = f"llvm.sqrt.v{self.lanes}f{8 * self.dtype.itemsize}"

@@ -56,7 +56,7 @@ def parts(
     in_place = is_readable(values)
     step = tile * max(1, (_CALL_VALUES if in_place else _COPIED_VALUES) // (tile * padded(size)))
     if not in_place:
-        dtype = values.dtype if _is_plain(values.dtype) else real
+        dtype = values.dtype if jit.is_plain(values.dtype) else real
         # An odd count of vectors keeps the rows from falling into the same sets of the cache.
         buffer = aligned((padded(min(step, n_rows)), padded(size) | MOST_LANES), dtype)
     for start in range(0, n_rows, step):
@@ -73,14 +73,10 @@ def parts(
         )
 
 
-def _is_plain(dtype: np.dtype) -> bool:
-    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8
-
-
 def is_readable(values: np.ndarray) -> bool:
     """Whether a kernel can load vectors straight from the rows of `values`."""
     across, along = values.strides
-    return _is_plain(values.dtype) and along == values.itemsize and across % along == 0
+    return jit.is_plain(values.dtype) and along == values.itemsize and across % along == 0
 
 
 def _copied(part: np.ndarray, buffer: np.ndarray) -> np.ndarray:

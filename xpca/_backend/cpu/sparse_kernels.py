@@ -1,231 +1,290 @@
-"""Sparse × dense products for the CPU at hand, compiled by LLVM in a few milliseconds each.
+"""Products, sums and the scatter of a CSR matrix X with valid indices, in any order.
 
 SciPy's loops are built for any CPU and any width. With the width fixed, a dense row stays in
 vector registers, and the rows that later entries will need are fetched ahead.
 """
 
-import ctypes
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import llvmlite.binding as llvm
 import numpy as np
-from llvmlite import ir
 
-from xpca._backend.cpu.memory import CACHE_LINE, aligned
+from xpca._backend.cpu.column_sums import add_compensated
+from xpca._backend.cpu.jit import Code, Pointer, Symbol, Value, kernel
+from xpca._backend.cpu.memory import CACHE_LINE, aligned, aligned_zeros
 from xpca._types import Array
 
 # The vector registers of AVX2 and NEON hold this much of a dense row, with some to spare.
 _PANEL_BYTES = 6 * CACHE_LINE
+# Rows between gathering and scattering, so that each has the cache to itself for a while.
+_TILE_ROWS = 2048
 # Entries between fetching a dense row and using it: enough to cover the last-level cache's delay.
 _AHEAD = 16
-_BYTE, _INT, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_COMPILING = threading.Lock()
-_Row = list[ir.Value]
-
-llvm.check_jit_execution()
-llvm.initialize_native_target()
-llvm.initialize_native_asmprinter()
+# Independent sums of vectors, so that an addition need not wait for the one before.
+_CHAINS = 4
 
 
-class _Types(NamedTuple):
-    """What a kernel is compiled for."""
+def times(matrix: Array, dense: np.ndarray) -> np.ndarray:
+    """X·dense, in the type of `dense`."""
+    _require_rows(dense, matrix.shape[1], matrix)
+    panels = []
+    for panel, used in _panels(dense):
+        scores = aligned((matrix.shape[0], panel.shape[1]), panel.dtype)
+        multiply(panel, scores, *[None] * 5, *_arguments(matrix), width=panel.shape[1])
+        panels.append(scores[:, :used])
+    return _side_by_side(panels)
 
-    pointers: np.dtype
-    indices: np.dtype
-    data: np.dtype
-    dense: np.dtype
-    width: int
+
+def transposed_times(matrix: Array, dense: np.ndarray) -> np.ndarray:
+    """Xᵀ·dense, in float64."""
+    _require_rows(dense, matrix.shape[0], matrix)
+    return _side_by_side([_sum(matrix, None, panel)[:-1, :used] for panel, used in _panels(dense)])
 
 
-def product(matrix: Array, dense: np.ndarray) -> np.ndarray:
-    """`matrix @ dense` in the type of `dense`, for CSR or CSC with valid indices."""
-    if dense.shape[0] != matrix.shape[1]:
+def normal_product(
+    matrix: Array, thin: np.ndarray, centre: np.ndarray | None, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """XᵀS and the column sums of S in float64, where S = diag(weights)·(X·thin − centre)."""
+    _require_rows(thin, matrix.shape[1], matrix)
+    centre = np.zeros(thin.shape[1]) if centre is None else centre
+    weights, panels = _row_weights(matrix, weights), []
+    centres = _panels(np.asarray(centre, thin.dtype)[None, :])
+    for (panel, used), (centre, _) in zip(_panels(thin), centres, strict=True):
+        scores = aligned((_TILE_ROWS, panel.shape[1]), panel.dtype)
+        panels.append(_sum(matrix, panel, scores, centre, weights)[:, :used])
+    total = _side_by_side(panels)
+    return total[:-1], total[-1]
+
+
+def column_sums(matrix: Array, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Σwx and Σwx² for each column, in float64."""
+    totals = aligned_zeros((matrix.shape[1], 2, 2), np.float64)
+    add_sums(totals, _row_weights(matrix, weights), *_arguments(matrix))
+    with np.errstate(invalid="ignore"):
+        return totals[:, 0, 0] + totals[:, 1, 0], totals[:, 0, 1] + totals[:, 1, 1]
+
+
+def dense_columns(matrix: Array, columns: np.ndarray) -> np.ndarray:
+    """These distinct columns in float64, if no entry is stored twice."""
+    # All other columns go to one spare place.
+    places = np.full(matrix.shape[1], len(columns), np.int32)
+    places[columns] = np.arange(len(columns))
+    dense = np.zeros((matrix.shape[0], len(columns) + 1))
+    copy_entries(dense, dense.shape[1], places, *_arguments(matrix))
+    return dense[:, :-1]
+
+
+def scatter(matrix: Array, weights: np.ndarray | None) -> np.ndarray:
+    """The lower triangle of Xᵀ·diag(weights)·X in float64, if no entry is stored twice."""
+    total = np.zeros((matrix.shape[1],) * 2)
+    add_scatter(total, _row_weights(matrix, weights), *_arguments(matrix))
+    return total
+
+
+def _require_rows(dense: np.ndarray, n_rows: int, matrix: Array) -> None:
+    if len(dense) != n_rows:
         raise ValueError(f"Can't multiply shapes {matrix.shape} and {dense.shape}.")
-    step = _PANEL_BYTES // dense.itemsize
-    starts = range(0, dense.shape[1], step)
-    panels = [_panel_product(matrix, dense[:, start : start + step]) for start in starts]
+
+
+def _row_weights(matrix: Array, weights: np.ndarray | None) -> np.ndarray:
+    every_row = np.broadcast_to(1.0 if weights is None else weights, matrix.shape[0])
+    return np.ascontiguousarray(every_row, np.float64)
+
+
+def _arguments(matrix: Array) -> tuple[int | np.ndarray, ...]:
+    pointers, indices, data = map(
+        np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)
+    )
+    return *matrix.shape, pointers, indices, data
+
+
+def _panels(dense: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Runs of columns, padded so that no row straddles cache lines needlessly, and their widths."""
+    step, line = _PANEL_BYTES // dense.itemsize, CACHE_LINE // dense.itemsize
+    for start in range(0, dense.shape[1], step):
+        panel = dense[:, start : start + step]
+        used = panel.shape[1]
+        width = min(1 << (used - 1).bit_length(), -(-used // line) * line)
+        if used < width or not panel.flags.c_contiguous or panel.ctypes.data % CACHE_LINE:
+            panel = aligned_zeros((len(dense), width), dense.dtype)
+            panel[:, :used] = dense[:, start : start + step]
+        yield panel, used
+
+
+def _side_by_side(panels: list[np.ndarray]) -> np.ndarray:
     return panels[0] if len(panels) == 1 else np.hstack(panels)
 
 
-def _panel_product(matrix: Array, panel: np.ndarray) -> np.ndarray:
-    # Rows are padded so that none straddles more cache lines than it must.
-    used, line = panel.shape[1], CACHE_LINE // panel.itemsize
-    width = min(1 << (used - 1).bit_length(), -(-used // line) * line)
-    source, shape = panel, (matrix.shape[0], width)
-    if used < width or not panel.flags.c_contiguous or panel.ctypes.data % CACHE_LINE:
-        source = _zeros((len(panel), width), panel.dtype)
-        source[:, :used] = panel
-    parts = [np.ascontiguousarray(part) for part in (matrix.indptr, matrix.indices, matrix.data)]
-    types = _Types(parts[0].dtype, parts[1].dtype, parts[2].dtype, panel.dtype, width)
-    if matrix.format == "csr":
-        result = aligned(shape, panel.dtype)
-        _call(_gather, types, *parts, source, result)
-    else:
-        result, recent = _zeros(shape, panel.dtype), _zeros(shape, panel.dtype)
-        counts = np.zeros(len(result), np.uint8)
-        _call(_scatter, types, *parts, source, result, recent, counts)
-        result += recent
-    return result[:, :used]
+def _sum(
+    matrix: Array,
+    thin: np.ndarray | None,
+    scores: np.ndarray,
+    centre: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
+    """XᵀS, with the column sums of S as a last row."""
+    shape = matrix.shape[1] + 1, scores.shape[1]
+    total, recent = aligned_zeros(shape, np.float64), aligned_zeros(shape, scores.dtype)
+    arrays = thin, scores, centre, weights, total, recent, np.zeros(len(total), np.uint8)
+    multiply(*arrays, *_arguments(matrix), width=shape[1])
+    return np.add(total, recent, out=total)
 
 
-def _zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    array = aligned(shape, dtype)
-    array.fill(0)
-    return array
+@dataclass
+class _Matrix:
+    """X inside a kernel."""
+
+    code: Code
+    n_rows: Value
+    size: Value
+    pointers: Pointer
+    indices: Pointer
+    data: Pointer
+
+    def span(self, row: Value) -> tuple[Value, Value]:
+        return self.pointers[row].astype("i8"), self.pointers[row + 1].astype("i8")
+
+    def column(self, entry: Value) -> Value:
+        return self.indices[entry].astype("i8")
 
 
-def _gather(code: "_Code") -> None:
-    """CSR: a row of the result is a sum of the dense rows that its entries point to."""
-    source, result = code.dense_arrays[:2]
-    total = code.alloca(code.vector, code.vectors_per_row)
-    only = _LONG(0)
-    with code.each_line() as line:
-        code.write_row(total, only, code.zero_row)
-        with code.each_entry(line, prefetched=source) as (index, value):
-            row = code.read_row(source, index)
-            code.write_row(total, only, code.add_rows(code.read_row(total, only), row, value))
-        code.write_row(result, line, code.read_row(total, only))
+@dataclass
+class _Dense:
+    """A thin matrix inside a kernel. Its rows are lists of vectors, which begin at `starts`."""
+
+    values: Pointer
+    starts: range
+
+    def read(self, row: Value) -> list[Value]:
+        return [self._row(row).load(k, self.starts.step) for k in self.starts]
+
+    def write(self, row: Value, vectors: list[Value]) -> None:
+        for k, vector in zip(self.starts, vectors, strict=True):
+            self._row(row).store(k, vector)
+
+    def increase(self, row: Value, vectors: list[Value]) -> None:
+        for k, vector in zip(self.starts, vectors, strict=True):
+            self._row(row).increase(k, vector.astype(self.values.dtype))
+
+    def zeros(self) -> list[Value]:
+        return [self.values.code.zeros(self.values.dtype, self.starts.step)] * len(self.starts)
+
+    def entry(self, matrix: _Matrix, entry: Value, last: Value) -> tuple[Value, Value]:
+        """The row that an entry points to, and its value. Fetches the row for a later entry."""
+        ahead = self._row(matrix.column((entry + _AHEAD).at_most(last)))
+        for k in self.starts:
+            ahead.prefetch(k)
+        return matrix.column(entry), matrix.data[entry].astype(self.values.dtype)
+
+    def _row(self, row: Value) -> Pointer:
+        return self.values + row * self.starts.stop
 
 
-def _scatter(code: "_Code") -> None:
-    """CSC: each entry adds a multiple of its column's dense row to a row of the result.
+@kernel
+def multiply(
+    code: Code,
+    thin: Pointer | None,
+    scores: Pointer,
+    centre: Pointer | None,
+    weights: Pointer | None,
+    total: Pointer | None,
+    recent: Pointer | None,
+    counts: Pointer | None,
+    *arguments: Symbol,
+    width: int,
+) -> None:
+    """With `thin`, write X·thin to `scores`. With `total`, add Xᵀ·scores to it and to `recent`.
 
-    A long float32 sum of like terms drifts. So terms go to `recent`, which moves to `result`
+    With both, `scores` holds only a tile of rows, which are centred and weighted in between.
+    """
+    matrix = _Matrix(code, *arguments)
+    starts = range(0, width, min(width, CACHE_LINE // scores.dtype.itemsize))
+    last = matrix.pointers[matrix.n_rows].astype("i8") - 1
+    with code.loop(0, matrix.n_rows, _TILE_ROWS) as top:
+        height = (matrix.n_rows - top).at_most(_TILE_ROWS)
+        tile = _Dense(scores if centre else scores + top * width, starts)
+        if thin:
+            with code.loop(0, height) as row:
+                vectors = _gather(matrix, top + row, last, _Dense(thin, starts))
+                if centre and weights and total:
+                    pairs = zip(vectors, _Dense(centre, starts).read(code.integer(0)), strict=True)
+                    wide = ((v - c).astype("f8") * weights[top + row] for v, c in pairs)
+                    vectors = [vector.astype(scores.dtype) for vector in wide]
+                    _Dense(total, starts).increase(matrix.size, vectors)
+                tile.write(row, vectors)
+        if total and recent and counts:
+            with code.loop(0, height) as row:
+                sums = _Dense(total, starts), _Dense(recent, starts)
+                _scatter(matrix, top + row, last, tile.read(row), *sums, counts)
+
+
+def _gather(matrix: _Matrix, row: Value, last: Value, thin: _Dense) -> list[Value]:
+    """A row of X·thin is a sum of the rows of `thin` that its entries point to."""
+    (start, stop), n_vectors = matrix.span(row), len(thin.starts)
+    n_chains = max(1, _CHAINS // n_vectors)
+    sums, middle = thin.zeros() * n_chains, start + ((stop - start) & -n_chains)
+    for step, span in {1: (middle, stop), n_chains: (start, middle)}.items():
+        with matrix.code.loop(*span, step, carry=sums) as entry:
+            for chain in range(step):
+                column, value = thin.entry(matrix, entry + chain, last)
+                for k, vector in enumerate(thin.read(column), chain * n_vectors):
+                    sums[k] += vector * value
+    return [sum(sums[k + n_vectors :: n_vectors], sums[k]) for k in range(n_vectors)]
+
+
+def _scatter(
+    matrix: _Matrix,
+    row: Value,
+    last: Value,
+    scores: list[Value],
+    total: _Dense,
+    recent: _Dense,
+    counts: Pointer,
+) -> None:
+    """Each entry adds a multiple of its row's scores to its column's row of the result.
+
+    A long float32 sum of like terms drifts. So terms go to `recent`, which moves to `total`
     whenever its one-byte count of them wraps around.
     """
-    source, result, recent, counts = code.dense_arrays
-    with code.each_line() as line:
-        row = code.read_row(source, line)
-        with code.each_entry(line, prefetched=recent) as (index, value):
-            total = code.add_rows(code.read_row(recent, index), row, value)
-            code.write_row(recent, index, total)
-            count = code.add(code.read(counts, index), _BYTE(1))
-            code.store(count, code.gep(counts, [index]))
-            with code.if_then(code.icmp_unsigned("==", count, _BYTE(0)), likely=False):
-                code.write_row(result, index, code.add_rows(code.read_row(result, index), total))
-                code.write_row(recent, index, code.zero_row)
+    with matrix.code.loop(*matrix.span(row)) as entry:
+        column, value = recent.entry(matrix, entry, last)
+        sums = [old + score * value for old, score in zip(recent.read(column), scores, strict=True)]
+        recent.write(column, sums)
+        counts.store(column, count := counts[column] + 1)
+        with matrix.code.when(count.equals(0)):
+            total.increase(column, sums)
+            recent.write(column, recent.zeros())
 
 
-class _Code(ir.IRBuilder):
-    """Writes a kernel. A line is a row of CSR or a column of CSC.
-
-    A dense row is a list of vectors, each at most a cache line long.
-    """
-
-    def __init__(self, types: _Types) -> None:
-        self.types = types
-        lanes = min(types.width, CACHE_LINE // types.dense.itemsize)
-        self.vector = ir.VectorType(_scalar(types.dense), lanes)
-        self.vectors_per_row = types.width // lanes
-        self.zero_row = [self.vector(None)] * self.vectors_per_row
-        elements = [*map(_scalar, types[:3]), self.vector, self.vector, self.vector, _BYTE]
-        signature = ir.FunctionType(ir.VoidType(), [_LONG, *(e.as_pointer() for e in elements)])
-        super().__init__(ir.Function(ir.Module(), signature, "kernel").append_basic_block())
-        self.n_lines, self.pointers, self.indices, self.data, *self.dense_arrays = (
-            self.function.args
-        )
-        self.n_entries = self._position(self.pointers, self.n_lines)
-
-    def read(self, array: ir.Value, index: ir.Value) -> ir.Value:
-        return self.load(self.gep(array, [index]), align=1)
-
-    def read_row(self, array: ir.Value, index: ir.Value) -> _Row:
-        return [self.load(address) for address in self._addresses(array, index)]
-
-    def write_row(self, array: ir.Value, index: ir.Value, row: _Row) -> None:
-        for vector, address in zip(row, self._addresses(array, index), strict=True):
-            self.store(vector, address)
-
-    def add_rows(self, total: _Row, row: _Row, factor: ir.Value | None = None) -> _Row:
-        """`total + factor * row`, with fused multiply-adds where the CPU has them."""
-        if factor is not None:
-            first = self.insert_element(self.vector(None), factor, _INT(0))
-            factors = self.shuffle_vector(first, first, ir.VectorType(_INT, len(self.vector))(None))
-            row = [self.fmul(factors, vector, flags=["contract"]) for vector in row]
-        return [self.fadd(*pair, flags=["contract"]) for pair in zip(total, row, strict=True)]
-
-    def each_line(self) -> Any:
-        return self._loop(_LONG(0), self.n_lines)
-
-    @contextmanager
-    def each_entry(self, line: ir.Value, prefetched: ir.Value) -> Iterator[tuple[Any, Any]]:
-        """Gives an entry's index and value. `prefetched` is the array that the indices point to."""
-        start, stop = (self._position(self.pointers, self.add(line, _LONG(i))) for i in (0, 1))
-        with self._loop(start, stop) as entry:
-            ahead = self.add(entry, _LONG(_AHEAD))
-            ahead = self.select(self.icmp_signed("<", ahead, self.n_entries), ahead, entry)
-            self._prefetch(prefetched, self._position(self.indices, ahead))
-            yield self._position(self.indices, entry), self._as_dense(self.read(self.data, entry))
-
-    @contextmanager
-    def _loop(self, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
-        before = self.block
-        test, body, after = (self.append_basic_block() for _ in range(3))
-        self.branch(test)
-        self.position_at_end(test)
-        counter = self.phi(_LONG)
-        counter.add_incoming(start, before)
-        self.cbranch(self.icmp_signed("<", counter, stop), body, after)
-        self.position_at_end(body)
-        yield counter
-        counter.add_incoming(self.add(counter, _LONG(1)), self.block)
-        self.branch(test)
-        self.position_at_end(after)
-
-    def _addresses(self, array: ir.Value, index: ir.Value) -> list[ir.Value]:
-        first = self.gep(array, [self.mul(index, _LONG(self.vectors_per_row))])
-        return [self.gep(first, [_LONG(part)]) for part in range(self.vectors_per_row)]
-
-    def _position(self, array: ir.Value, index: ir.Value) -> ir.Value:
-        return self.sext(self.read(array, index), _LONG)
-
-    def _as_dense(self, value: ir.Value) -> ir.Value:
-        data, dense = self.types.data, self.types.dense
-        resize = self.fpext if data.itemsize < dense.itemsize else self.fptrunc
-        convert = resize if data.kind == "f" else self.sitofp if data.kind == "i" else self.uitofp
-        return convert(value, self.vector.element)
-
-    def _prefetch(self, array: ir.Value, index: ir.Value) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [array.type, _INT, _INT, _INT])
-        prefetch = ir.Function(self.module, signature, "llvm.prefetch.p0")
-        for_reading, into_every_cache, as_data = _INT(0), _INT(3), _INT(1)
-        for address in self._addresses(array, index):
-            self.call(prefetch, [address, for_reading, into_every_cache, as_data])
+@kernel
+def add_sums(code: Code, totals: Pointer, weights: Pointer, *arguments: Symbol) -> None:
+    """A column's `totals` are its sum and its squares, and then what adding them has lost."""
+    matrix = _Matrix(code, *arguments)
+    with code.loop(0, matrix.n_rows) as row, code.loop(*matrix.span(row)) as entry:
+        value = matrix.data[entry].astype("f8").broadcast(2)
+        terms = value.take([0, 3], value * value) * weights[row]
+        add_compensated(totals + 4 * matrix.column(entry), terms, 2)
 
 
-def _scalar(dtype: np.dtype) -> ir.Type:
-    if dtype.kind == "f":
-        return {4: ir.FloatType(), 8: ir.DoubleType()}[dtype.itemsize]
-    return ir.IntType(8 * dtype.itemsize)
+@kernel
+def copy_entries(
+    code: Code, dense: Pointer, width: Value, places: Pointer, *arguments: Symbol
+) -> None:
+    matrix = _Matrix(code, *arguments)
+    with code.loop(0, matrix.n_rows) as row, code.loop(*matrix.span(row)) as entry:
+        place = places[matrix.column(entry)].astype("i8")
+        dense.store(row * width + place, matrix.data[entry].astype("f8"))
 
 
-def _call(kernel: Callable[[_Code], None], types: _Types, *arrays: np.ndarray) -> None:
-    with _COMPILING:
-        function, _ = _compiled(kernel, types)
-    addresses = [array.ctypes.data for array in arrays]
-    # ctypes releases the GIL for the call.
-    function(len(arrays[0]) - 1, *addresses, *[None] * (7 - len(arrays)))
-
-
-@cache
-def _compiled(kernel: Callable[[_Code], None], types: _Types) -> tuple[Any, Any]:
-    """The function, and the engine that owns its machine code."""
-    code = _Code(types)
-    kernel(code)
-    code.ret_void()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), jit=True
-    )
-    # A context of its own, since Numba may be compiling in the shared one.
-    context = llvm.create_context()
-    module = llvm.parse_assembly(str(code.module), context)
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    passes.getModulePassManager().run(module, passes)
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 7)
-    return signature(engine.get_function_address("kernel")), engine
+@kernel
+def add_scatter(code: Code, total: Pointer, weights: Pointer, *arguments: Symbol) -> None:
+    """Add the product of each pair of entries in a row."""
+    matrix = _Matrix(code, *arguments)
+    with code.loop(0, matrix.n_rows) as row:
+        start, stop = matrix.span(row)
+        with code.loop(start, stop) as entry:
+            i, value = matrix.column(entry), matrix.data[entry].astype("f8") * weights[row]
+            with code.loop(start, entry + 1) as other:
+                j = matrix.column(other)
+                position = i.at_least(j) * matrix.size + i.at_most(j)
+                total.increase(position, value * matrix.data[other].astype("f8"))

@@ -18,6 +18,7 @@ from xpca._backend import CPU, backend_of, is_sparse
 from xpca._backend.sparse import on_host
 from xpca._errors import InputError, Option
 from xpca._sources.base import Block, Layout, Loader, NoRowsError, Reader
+from xpca._sources.labelled import unwrapped
 from xpca._sources.memory.opening import memory_reader
 from xpca._sources.sliced import SlicedReader
 from xpca._types import Array
@@ -72,7 +73,7 @@ class BatchReader(Reader):
         array_name: str | None = None,
     ) -> None:
         self._batches, self._key = batches, key
-        self._open = partial(memory_reader, sample_axes=sample_axes, array_name=array_name)
+        self._sample_axes, self._array_name = sample_axes, key or array_name
         self._is_stored = isinstance(batches, list | tuple)
         self._first_pass: tuple[int, float, float] | None = None
         readers = self._readers()
@@ -98,10 +99,17 @@ class BatchReader(Reader):
         for number, batch in enumerate(self._batches):
             try:
                 with suppress(NoRowsError):
-                    yield number, self._open(_values_of(batch, self._key))
+                    yield number, self._open(batch)
             except ValueError as error:
                 fault = error.args[0] if isinstance(error, InputError) else str(error)
                 raise InputError(f"In batch {number}: ", fault) from None
+
+    def _open(self, batch: object) -> SlicedReader:
+        values, names = unwrapped(batch, self._key)
+        reader = memory_reader(_values_of(values, self._key), self._sample_axes, self._array_name)
+        if names is not None:
+            reader.layout = reader.layout._replace(names=names)
+        return reader
 
     def loaders(self, rows: int) -> Iterator[Loader]:
         readers, self._begun = self._begun, None

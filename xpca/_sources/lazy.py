@@ -33,7 +33,8 @@ class LazyReader(Reader):
         n_rows, n_columns = require_matrix(data.shape, sample_axes)
         self.array, self._sample_shape = data, tuple(data.shape[: sample_axes or 1])
         first = _reader_of(*next(self._slices(1))[:2])
-        self.result_home, size = first.result_home, first.layout.row_bytes
+        self._first, self.result_home = first.layout, first.result_home
+        size = first.layout.row_bytes
         self.layout = first.layout._replace(
             n_rows=n_rows, n_columns=n_columns, read_seconds=size / _BYTES_PER_SECOND
         )
@@ -60,7 +61,7 @@ class LazyReader(Reader):
 
     def _block(self, piece: Any, axes: int, start: int, count: int) -> Block:
         reader, place = _reader_of(piece, axes), f"The slice from row {start}"
-        require_like_first(self.layout, reader.layout, place)
+        require_like_first(self._first, reader.layout, place)
         if reader.layout.n_rows != count:
             raise ValueError(
                 f"{place} has {reader.layout.n_rows} rows, not {count}. Correct the object's shape."

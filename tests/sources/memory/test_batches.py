@@ -28,6 +28,7 @@ STREAMS = {
     "with labels": lambda: ((batch, np.zeros(len(batch))) for batch in BATCHES),
     "mappings": lambda: ({"id": np.arange(len(batch)), "x": batch} for batch in BATCHES),
     "sparse": lambda: map(sp.coo_array, BATCHES),
+    "anndata": lambda: map(pytest.importorskip("anndata").AnnData, BATCHES),
     "frames": lambda: map(pytest.importorskip("pandas").DataFrame, BATCHES),
 }
 

@@ -1,5 +1,6 @@
 """Tables with vector columns, and the objects of AnnData and xarray."""
 
+import allocations
 import containers
 import numpy as np
 import pyarrow as pa
@@ -47,7 +48,7 @@ def test_a_table_gives_its_one_vector_column(table_of):
 def test_a_model_takes_its_own_vector_column_by_name(table_of):
     images, both = table_of({"image": list(-X)}), table_of({"image": list(-X), "text": list(X)})
     assert open_source(both, array_name="text").layout.array_name == "text"
-    with pytest.raises(ValueError, match="'image', but the model was fitted on 'text'"):
+    with pytest.raises(ValueError, match="'image', but 'text' is needed"):
         open_source(images, array_name="text")
     with pytest.raises(ValueError, match="vectors in 'image', 'text'"):
         xpca.PCA(3).fit(both)
@@ -109,3 +110,16 @@ def test_a_packed_field_is_decoded(chunks):
     field.attrs["_FillValue"] = packed[0, 0]
     with pytest.raises(ValueError, match="row 0, column 0"):
         xpca.PCA(3).fit(field)
+
+
+def test_a_lazy_field_names_its_columns_and_stays_in_its_file(tmp_path):
+    xarray, _ = pytest.importorskip("xarray"), pytest.importorskip("netCDF4")
+    values = np.random.default_rng(0).standard_normal((100_000, 12))
+    stations = list("abcdefghijkl")
+    field = xarray.DataArray(values, {"station": stations}, ("time", "station"), "rain")
+    field.to_netcdf(tmp_path / "rain.nc")
+    with xarray.open_dataset(tmp_path / "rain.nc") as dataset:
+        pca = xpca.PCA(2, memory="2MB").fit(field)
+        assert allocations.peak_bytes(lambda: pca.fit(dataset)) < 2e6
+    assert list(pca.feature_names_in_) == stations
+    assert_allclose(pca.mean_, values.mean(0))

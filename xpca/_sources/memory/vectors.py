@@ -34,7 +34,7 @@ def vector_reader(data: Any, array_name: str | None) -> SlicedReader | None:
     if array_name is None and len(columns) == 1:
         ((name, column),) = columns.items()
         return _column_reader(column, name)
-    fault = "" if array_name is None else f", but the model was fitted on {array_name!r}"
+    fault = "" if array_name is None else f", but {array_name!r} is needed"
     raise ValueError(
         f"The table has vectors in {', '.join(map(repr, columns))}{fault}. Pass the column that "
         f"you mean, as in X[{next(iter(columns))!r}]."

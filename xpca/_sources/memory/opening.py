@@ -7,6 +7,7 @@ import numpy as np
 
 from xpca._backend import backend_of, is_sparse
 from xpca._sources.checks import require_matrix
+from xpca._sources.device.sharded import ShardedReader, is_sharded
 from xpca._sources.memory.arrays import ArrayReader, as_array
 from xpca._sources.memory.frames import frame_reader
 from xpca._sources.memory.memmap import MemmapReader, memory_map
@@ -50,8 +51,10 @@ def known_reader(
     return _array_reader(data, sample_axes) if compat.is_array_api_obj(data) else None
 
 
-def _array_reader(data: object, sample_axes: int | None) -> ArrayReader:
+def _array_reader(data: object, sample_axes: int | None) -> SlicedReader:
     array = as_array(data)
     if sample_axes is not None:
         array = backend_of(array).xp.reshape(array, require_matrix(array.shape, sample_axes))
+    if is_sharded(array):
+        return ShardedReader(array)
     return (ArrayReader if memory_map(array) is None else MemmapReader)(array)

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from xpca._backend.link import PinnedStream, Staging, link_to
+from xpca._backend.link import PinnedStream, StagingBackend, link_to
 
 NUMBERS = np.random.default_rng(0).integers(0, 200, (700, 900))
 LAYOUTS = {
@@ -20,7 +20,7 @@ LAYOUTS = {
 }
 
 
-class CopyingLane(PinnedStream):
+class CopyingStream(PinnedStream):
     def __init__(self, card, size):
         self.card, self.buffer = card, np.empty(size, np.uint8)
 
@@ -40,19 +40,19 @@ class CopyingLane(PinnedStream):
         self.card.copied.append(staged.nbytes)
 
 
-class HostCard(Staging):
+class HostCard(StagingBackend):
     def __init__(self):
         super().__init__(np, "cpu")
-        self.lanes, self.copied = [], []
+        self.streams, self.copied = [], []
         self.idle = threading.Event()
         self.idle.set()
 
-    def mark(self):
+    def record_event(self):
         return self.idle
 
-    def lane(self, size):
-        self.lanes.append(CopyingLane(self, size))
-        return self.lanes[-1]
+    def pinned_stream(self, size):
+        self.streams.append(CopyingStream(self, size))
+        return self.streams[-1]
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_block_arrives_whole_in_its_type_within_the_pinned_budget(card, link, 
     moved = link.send(values)()
     np.testing.assert_array_equal(moved, values, strict=True)
     assert sum(card.copied) == values.nbytes
-    assert sum(lane.buffer.nbytes for lane in card.lanes) <= link.pinned_bytes <= 200_000
+    assert sum(lane.buffer.nbytes for lane in card.streams) <= link.pinned_bytes <= 200_000
 
 
 def test_a_column_ordered_block_is_not_transposed(link):
@@ -105,7 +105,7 @@ def test_a_failed_copy_raises_and_no_thread_outlives_the_link(card, link):
     def refuse(size):
         raise MemoryError("no pinned memory")
 
-    card.lane = refuse
+    card.pinned_stream = refuse
     with pytest.raises(MemoryError, match="no pinned memory"):
         link.send(NUMBERS)()
     link.close()

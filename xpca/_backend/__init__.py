@@ -1,4 +1,4 @@
-"""All that the Array API can't say. The only package that names an array library."""
+"""Operations that the Array API lacks, for each array library and device."""
 
 from collections.abc import Hashable
 from functools import cache

@@ -28,12 +28,12 @@ _FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 _LARGEST_TILE = 256 << 20
 _TILES_IN_MEMORY = 128
 
-# Eight panels do 9/16 of a full product. Narrower ones than these wait for memory.
+# Eight panels do 9/16 of a full product's work. Narrower panels are limited by memory.
 _MOST_PANELS = 8
 _NARROWEST_PANEL = 256
 _PANEL_STEP = 128
 
-# Below these sizes the host is faster, and is waited for only once. Above, cuSOLVER fails.
+# Smaller eigenproblems are faster on the host, and cuSOLVER fails on larger ones.
 _EIGH_ON_CARD = range(256, 23_000)
 
 

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -20,8 +19,9 @@ Arrival = Callable[[], Array]
 LINK_BANDWIDTH = 2.5e10
 """Nominal bytes per second between host and card: sixteen lanes of PCIe 4."""
 
-# One core fills a buffer at a fifth of what PCIe 5 carries, and a lane then waits for its copy.
-_MOST_LANES = 12
+# One core fills a buffer at a fifth of PCIe 5's rate and then waits for its copy, so a full link
+# takes this many threads.
+_MOST_THREADS = 12
 _LARGEST_BUFFER = 16 << 20
 _SMALLEST_BUFFER = 512
 # Below this, handing a copy to a thread takes longer than the copy.
@@ -29,30 +29,30 @@ _STAGED_FROM = 256 << 10
 
 
 class PinnedStream(ABC):
-    """A pinned buffer and a stream of its own. Copies start `after` a mark, and end on return."""
+    """A pinned buffer with its own stream. A copy starts `after` an event, and ends on return."""
 
     buffer: np.ndarray
 
     @abstractmethod
-    def send(self, staged: np.ndarray, target: Array, after: Any) -> None: ...
+    def send(self, staged: np.ndarray, target: Array, after: object) -> None: ...
 
     @abstractmethod
-    def fetch(self, source: Array, staged: np.ndarray, after: Any) -> None: ...
+    def fetch(self, source: Array, staged: np.ndarray, after: object) -> None: ...
 
 
-class Staging(Backend, ABC):
+class StagingBackend(Backend, ABC):
     """A backend with NumPy's types and strides, whose copies can overlap its work."""
 
     @abstractmethod
-    def mark(self) -> Any:
-        """The point that the calling thread's queue of work has reached."""
+    def record_event(self) -> object:
+        """An event that follows all the work that the calling thread has queued."""
 
     @abstractmethod
-    def lane(self, size: int) -> PinnedStream:
-        """A lane of `size` bytes, for the calling thread alone."""
+    def pinned_stream(self, size: int) -> PinnedStream:
+        """A stream with a buffer of `size` bytes, for the calling thread alone."""
 
 
-def by_columns(matrix: Array) -> bool:
+def is_by_columns(matrix: Array) -> bool:
     """Whether `matrix` lies in memory column by column."""
     shape, strides = matrix.shape, matrix.strides
     return len(shape) == 2 and min(shape) > 1 and abs(strides[0]) < abs(strides[1])
@@ -83,16 +83,16 @@ class Link:
 class StagedLink(Link):
     """Copies in pieces through pinned buffers: some are being filled while others are sent."""
 
-    backend: Staging
+    backend: StagingBackend
 
-    def __init__(self, backend: Staging, cores: int, host_bytes: float) -> None:
+    def __init__(self, backend: StagingBackend, cores: int, host_bytes: float) -> None:
         super().__init__(backend)
-        lanes = max(2, min(cores, _MOST_LANES))
-        share = max(_SMALLEST_BUFFER, min(_LARGEST_BUFFER, int(host_bytes / lanes)))
+        threads = max(2, min(cores, _MOST_THREADS))
+        share = max(_SMALLEST_BUFFER, min(_LARGEST_BUFFER, int(host_bytes / threads)))
         self._buffer_bytes = 1 << share.bit_length() - 1  # CuPy pins in powers of two.
-        self.pinned_bytes = lanes * self._buffer_bytes
-        self._pool = ThreadPoolExecutor(lanes, thread_name_prefix="xpca-copy")
-        self._own = threading.local()
+        self.pinned_bytes = threads * self._buffer_bytes
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="xpca-copy")
+        self._thread = threading.local()
 
     def send(self, values: Array) -> Arrival:
         if not isinstance(values, np.ndarray):
@@ -101,10 +101,10 @@ class StagedLink(Link):
         if values.nbytes < min(_STAGED_FROM, self._buffer_bytes):
             return super().send(values.astype(dtype, copy=False))
         # The card keeps the order of the host, which would be slow to transpose.
-        turned = by_columns(values)
-        values = values.T if turned else values
+        transposed = is_by_columns(values)
+        values = values.T if transposed else values
         target = self.backend.xp.empty(values.shape, dtype=dtype)
-        return self._start(self._send, values, target, target.T if turned else target)
+        return self._start(self._send, values, target, target.T if transposed else target)
 
     def fetch(self, rows: Array, out: Array, start: int) -> Arrival:
         if not isinstance(out, np.ndarray) or rows.nbytes < _STAGED_FROM:
@@ -117,7 +117,7 @@ class StagedLink(Link):
 
     def _start(self, copy: Callable[..., None], host: Array, card: Array, result: Array) -> Arrival:
         # Work already queued may produce `card`, or use the freed memory that it was given.
-        copy = partial(copy, after=self.backend.mark())
+        copy = partial(copy, after=self.backend.record_event())
         copies = [self._pool.submit(copy, *pair) for pair in self._pieces(host, card)]
 
         def arrival() -> Array:
@@ -137,21 +137,25 @@ class StagedLink(Link):
                 yield from self._pieces(host[start], card[start])
 
     def _staged(self, card: Array) -> tuple[PinnedStream, np.ndarray]:
-        if not hasattr(self._own, "lane"):
-            self._own.lane = self.backend.lane(self._buffer_bytes)
-        return self._own.lane, np.ndarray(card.shape, card.dtype, self._own.lane.buffer)
+        if not hasattr(self._thread, "stream"):
+            self._thread.stream = self.backend.pinned_stream(self._buffer_bytes)
+        return self._thread.stream, np.ndarray(card.shape, card.dtype, self._thread.stream.buffer)
 
-    def _send(self, host: Array, card: Array, after: Any) -> None:
-        lane, staged = self._staged(card)
+    def _send(self, host: Array, card: Array, after: object) -> None:
+        stream, staged = self._staged(card)
         staged[...] = host
-        lane.send(staged, card, after)
+        stream.send(staged, card, after)
 
-    def _fetch(self, host: Array, card: Array, after: Any) -> None:
-        lane, staged = self._staged(card)
-        lane.fetch(card, staged, after)
+    def _fetch(self, host: Array, card: Array, after: object) -> None:
+        stream, staged = self._staged(card)
+        stream.fetch(card, staged, after)
         host[...] = staged
 
 
 def link_to(backend: Backend, cores: int, host_bytes: float) -> Link:
     """A link that pins at most about `host_bytes`."""
-    return StagedLink(backend, cores, host_bytes) if isinstance(backend, Staging) else Link(backend)
+    return (
+        StagedLink(backend, cores, host_bytes)
+        if isinstance(backend, StagingBackend)
+        else Link(backend)
+    )

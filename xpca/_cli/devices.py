@@ -34,13 +34,13 @@ def _cards() -> Iterator[tuple[str, str]]:
         yield from cuda.versions().items()
         count = cuda.card_count()
     except cuda.NoGpuError as missing:
-        yield "cuda", as_line(str(missing))
+        yield "cuda", as_line(missing)
         return
     for index in range(count):
         try:
             yield f"cuda:{index}", _describe(index)
         except cuda.NoGpuError as unusable:
-            yield f"cuda:{index}", as_line(str(unusable))
+            yield f"cuda:{index}", as_line(unusable)
 
 
 def _describe(index: int) -> str:

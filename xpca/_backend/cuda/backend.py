@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 import array_api_compat.cupy as xp
 import cupy
@@ -15,7 +14,7 @@ from xpca._backend.cuda import kernels
 from xpca._backend.cuda.discovery import cuda_backend
 from xpca._backend.cuda.float16 import FusedFloat16Product
 from xpca._backend.gpu import GpuBackend
-from xpca._backend.link import PinnedStream, Staging, by_columns
+from xpca._backend.link import PinnedStream, StagingBackend, is_by_columns
 from xpca._backend.sparse import is_sparse, on_host
 from xpca._types import Array, Float
 
@@ -24,10 +23,10 @@ _DATA_TYPES = {"e": runtime.CUDA_R_16F, "f": runtime.CUDA_R_32F, "d": runtime.CU
 _COMPUTE_TYPES = {"f": cublas.CUBLAS_COMPUTE_32F, "d": cublas.CUBLAS_COMPUTE_64F}
 
 
-class CudaBackend(GpuBackend, Staging):
+class CudaBackend(GpuBackend, StagingBackend):
     """All work is queued on the calling thread's current stream of this card.
 
-    CuPy's elementwise kernels walk along rows, so a column-ordered matrix is turned for them.
+    CuPy's elementwise kernels walk along rows, so a column-ordered matrix is transposed for them.
     """
 
     float16_product = FusedFloat16Product
@@ -58,7 +57,7 @@ class CudaBackend(GpuBackend, Staging):
     def wait(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
+    def serial_work(self, seconds: float) -> AbstractContextManager[object]:
         # A check would stall each factorisation. A failed one shows in the step's residuals.
         return cupyx.errstate(linalg="ignore")
 
@@ -84,10 +83,10 @@ class CudaBackend(GpuBackend, Staging):
         with self.device, self.finishing():
             return cupy.ascontiguousarray(self.asarray(array, dtype))
 
-    def mark(self) -> Any:
+    def record_event(self) -> cupy.cuda.Event:
         return cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
 
-    def lane(self, size: int) -> PinnedStream:
+    def pinned_stream(self, size: int) -> PinnedStream:
         self.device.use()
         return _CudaPinnedStream(size)
 
@@ -159,19 +158,19 @@ class _CudaPinnedStream(PinnedStream):
         self.buffer = cupyx.empty_pinned(size, np.uint8)
         self._stream = cupy.cuda.Stream(non_blocking=True)
 
-    def send(self, staged: np.ndarray, target: Array, after: Any) -> None:
+    def send(self, staged: np.ndarray, target: Array, after: cupy.cuda.Event) -> None:
         self._stream.wait_event(after)
         target.set(staged, stream=self._stream)
         self._stream.synchronize()
 
-    def fetch(self, source: Array, staged: np.ndarray, after: Any) -> None:
+    def fetch(self, source: Array, staged: np.ndarray, after: cupy.cuda.Event) -> None:
         self._stream.wait_event(after)
         source.get(stream=self._stream, out=staged)
 
 
 def _elementwise(kernel: Callable[..., Array], dtype: Float, *operands: Array) -> Array:
     """The kernel's result in `dtype`, in the memory order of the first operand."""
-    if by_columns(operands[0]):
+    if is_by_columns(operands[0]):
         return _elementwise(kernel, dtype, *(operand.T for operand in operands)).T
     return kernel(*operands, cupy.empty(operands[0].shape, dtype))
 
@@ -183,7 +182,10 @@ def _gemm(left: Array, right: Array, dtype: np.dtype) -> Array:
         raise ValueError(f"Can't multiply the shapes {left.shape} and {right.shape}.")
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     result = cupy.empty((*stack, rows, columns), dtype)
-    (right, turn_right, right_step), (left, turn_left, left_step) = _operand(right), _operand(left)
+    (right, right_operation, right_step), (left, left_operation, left_step) = (
+        _operand(right),
+        _operand(left),
+    )
     one, zero = np.ones(1, dtype), np.zeros(1, dtype)
 
     def described(matrix: Array, step: int) -> tuple[int, ...]:
@@ -193,7 +195,7 @@ def _gemm(left: Array, right: Array, dtype: np.dtype) -> Array:
 
     (cublas.gemmStridedBatchedEx if stack else cublas.gemmEx)(
         cupy.cuda.get_cublas_handle(),
-        *(turn_right, turn_left, columns, rows, inner),
+        *(right_operation, left_operation, columns, rows, inner),
         one.ctypes.data,
         *described(right, right_step),
         *described(left, left_step),

@@ -17,8 +17,8 @@ class DeviceCache(Reader):
         self.layout = layout._replace(read_seconds=0.0)
         self.blocks: list[Block] = []
         self.n_rows = 0
-        self.lost_carried = False
-        """Whether the blocks came with labels. Those would fill the host, and aren't kept."""
+        self.dropped_carried = False
+        """Whether the blocks had carried columns, which aren't cached: they would fill the host."""
 
     @property
     def size(self) -> float:
@@ -27,7 +27,7 @@ class DeviceCache(Reader):
     def add(self, block: Block) -> None:
         self.blocks.append(block._replace(carried=None))
         self.n_rows += block.values.shape[0]
-        self.lost_carried |= block.carried is not None
+        self.dropped_carried |= block.carried is not None
 
     def loaders(self, rows: int) -> Iterator[Loader]:
         for block in self.blocks:
@@ -37,7 +37,7 @@ class DeviceCache(Reader):
 
     def sampled(self, step: int) -> Reader | None:
         if self.layout.density is not None:
-            return None  # Strided sparse rows are a copy, which their own feed accounts for.
+            return None  # Sampling sparse rows makes a copy, which the budget has to know of.
         chosen = run_starts(self.n_rows, step)
         sample, passed = DeviceCache(self.layout._replace(n_rows=len(chosen))), 0
         for block in self.blocks:
@@ -53,12 +53,12 @@ class DeviceCache(Reader):
 
 
 class _Columns(Reader):
-    """Each run of columns is joined from all the blocks of rows."""
+    """The transpose of a cache. A block joins one run of columns from all cached blocks."""
 
-    def __init__(self, kept: DeviceCache) -> None:
-        self._blocks, self._width = kept.blocks, kept.layout.n_columns
-        self.loaded_row_bytes = size = kept.size / self._width
-        self.layout = Layout(self._width, kept.n_rows, kept.layout.dtype, size)
+    def __init__(self, cache: DeviceCache) -> None:
+        self._blocks, self._width = cache.blocks, cache.layout.n_columns
+        self.loaded_row_bytes = size = cache.size / self._width
+        self.layout = Layout(self._width, cache.n_rows, cache.layout.dtype, size)
 
     def loaders(self, rows: int) -> Iterator[Loader]:
         for start in range(0, self._width, rows):

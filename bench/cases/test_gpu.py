@@ -3,7 +3,6 @@
 With --quick the same code also runs with the CPU in the card's place, so that CI exercises it.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import backends
@@ -37,9 +36,7 @@ def device(request, quick):
 
 
 def enlarged(name, quick, room):
-    recipe = DENSE[name]
-    side = "n" if recipe.n > recipe.d else "d"
-    recipe = replace(recipe, **{side: 10 * getattr(recipe, side)})
+    recipe = DENSE[name].scaled(10)
     if not quick and recipe.n * recipe.d * np.dtype(recipe.dtype).itemsize > room:
         pytest.skip("too little memory")
     return recipe.build(name, quick)

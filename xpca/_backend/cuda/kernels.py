@@ -7,14 +7,15 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
+from xpca._backend.base import SLAB_ROWS
 from xpca._types import Array, Float
 
 LINES, STEPS, WIDTH = 128, 32, 32
 """A block's threads, the entries that each takes at a time, and its columns of a thin matrix."""
 
-# Shorter runs write too many partial results, and longer ones make long sums.
-_SHORTEST_RUN, _LONGEST_RUN = 256, 1024
-# Enough blocks to fill a large card.
+# Each run writes a partial result, and adds up one term for each of its tiles.
+_FEWEST_TILES = 8
+_MOST_TILES_OF_SHORT_SUMS = 32
 _ENOUGH_BLOCKS = 512
 _NULL = np.intp(0)
 _C_TYPES = {
@@ -116,17 +117,17 @@ class Shifted:
         self._stored_shift = shift
 
     def times(self, thin: Array) -> Array:
-        return add_runs(self._products(0, thin), "float32")
+        return add_runs(self._products(0, thin, SLAB_ROWS), "float32")
 
     def transposed_times(self, other: Array) -> Array:
-        return add_runs(self._products(1, other), "float32")
+        return add_runs(self._products(1, other, SLAB_ROWS), "float32")
 
     def short_transposed_times(self, other: Array) -> Array:
-        return add_runs(self._products(1, other, run=_SHORTEST_RUN))
+        return add_runs(self._products(1, other, _MOST_TILES_OF_SHORT_SUMS))
 
     def column_sums(self, weights: Array | None) -> tuple[Array, Array]:
         """Weighted sums of the entries and of their squares, in float64."""
-        (n_rows, n_columns), run = self._values.shape, self._run()
+        (n_rows, n_columns), run = self._values.shape, self._run(_MOST_TILES_OF_SHORT_SUMS)
         parts = cupy.empty((-(-n_rows // run), 2, n_columns))
         self._launch("sum_lines", 1, weights, run, (len(parts), 1), parts)
         sums, squares = add_runs(parts)
@@ -138,7 +139,8 @@ class Shifted:
         """Reads the matrix twice: for its product with `probes` and its range, and to round it."""
         size, runs = self._values.shape[1], shape[0] // run
         exponents = cupy.zeros(size, "int32")
-        scores = add_runs(self._products(0, probes, roots, exponents), "float32")
+        parts = self._products(0, probes, SLAB_ROWS, roots, exponents)
+        scores = add_runs(parts, "float32")
         values, units = cupy.empty(shape, "float16"), cupy.empty(size)
         sums, sketch = cupy.empty((runs, 2, size)), cupy.empty((runs, size, WIDTH), "float32")
         arguments = scores, exponents, np.uint32(seed), shape[1], values, units, sums, sketch
@@ -150,21 +152,22 @@ class Shifted:
         self,
         axis: int,
         thin: Array,
+        most_tiles: int,
         factors: Array | None = None,
         exponents: Array = _NULL,
-        run: int | None = None,
     ) -> Array:
         """For each run, the products with `thin` of the rows (axis 0) or the columns (axis 1)."""
-        thin, run = cupy.ascontiguousarray(thin, "float32"), run or self._run()
+        thin, run = cupy.ascontiguousarray(thin, "float32"), self._run(most_tiles)
         steps, width = thin.shape
         parts = cupy.empty((-(-steps // run), self._values.shape[axis], width), "float32")
         grid = len(parts), -(-width // WIDTH)
         self._launch("multiply_lines", axis, factors, run, grid, thin, width, exponents, parts)
         return parts
 
-    def _run(self) -> int:
-        run = self._values.size // (LINES * _ENOUGH_BLOCKS)
-        return min(_LONGEST_RUN, max(_SHORTEST_RUN, run // STEPS * STEPS))
+    def _run(self, most_tiles: int) -> int:
+        """The longest run that leaves enough blocks to fill the card."""
+        tiles = self._values.size // (LINES * STEPS * _ENOUGH_BLOCKS)
+        return STEPS * min(most_tiles, max(_FEWEST_TILES, tiles))
 
     def _launch(
         self,

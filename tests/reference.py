@@ -52,8 +52,9 @@ class Reference:
 
     def __init__(self, X, *, scale=False, weights=None):
         X = to_float64(X)
-        self.n_rows, self.n_columns = X.shape
         weights = np.ones(len(X)) if weights is None else to_float64(weights)
+        # A row without weight is not a sample.
+        self.n_rows, self.n_columns = np.count_nonzero(weights), X.shape[1]
         shares = weights.astype(np.longdouble) / weights.max()
         shares /= shares.sum()
         # Taking a row off first is exact at a large offset, and leaves constant columns at 0.
@@ -234,7 +235,7 @@ def _assert_derived_attributes(fit: _Fit) -> None:
     bound = np.abs(fit.axes.T) * slack + fit.tiny
     assert_within(pca.loadings_, fit.axes.T * roots, bound, "loadings_")
 
-    rest = reference.variances[fit.count :]
+    rest = reference.variances[fit.count : reference.n_rows]
     noise = rest.mean() if len(rest) else 0.0
     bound = (fit.variance_bound.sum() + rounding * total) / max(1, len(rest))
     assert_within(pca.noise_variance_, np.float64(noise), bound, "noise_variance_")

@@ -15,7 +15,8 @@ PACKAGE = Path(xpca.__file__).parent
 LAYERS = [
     "__main__",
     "_cli",
-    "plot _bench",
+    "_bench",
+    "plot",
     "_api ascent",
     "_fit",
     "_model",
@@ -24,7 +25,8 @@ LAYERS = [
     "_operators",
     "_sources",
     "_backend",
-    "_accuracy _options",
+    "_options",
+    "_accuracy",
     "_errors _types",
 ]
 DEPTH = {part: depth for depth, line in enumerate(LAYERS) for part in line.split()}

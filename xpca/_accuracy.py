@@ -1,4 +1,4 @@
-"""The accuracy contract: what a fit aims for, and the verdict on what it found."""
+"""The accuracy contract of docs/accuracy.md: what a fit aims for, and the verdict on its result."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,14 +7,13 @@ import numpy as np
 
 from xpca._types import EPSILON, Array, Float
 
+MAX_ITER = 1000
 # Storing an axis in the result type alone costs up to ελ₁ of residual, and LAPACK a few more.
 _RESIDUAL_FLOOR = 10
 # A backward-stable SVD moves each singular value by a few εσ₁, so a variance by twice that.
 _VARIANCE_FLOOR = 20
-# An iteration aims a little under what is allowed, leaving room for rounding.
-_AIM = 0.85
-# Long float64 sums of like values drift, which stretches a variance by up to this many ε.
-_STRETCH = 64
+# An iteration aims under what is allowed, which leaves room for rounding.
+_TARGET_SHARE = 0.85
 
 
 def default_tol(dtype: Float) -> float:
@@ -35,10 +34,13 @@ def allowed_variance_error(values: Array, largest: float, tol: float, dtype: Flo
 
 
 class Errors(NamedTuple):
-    """For each pair, how far rounding in an operator may have moved its residual and its value."""
+    """For each eigenpair, bounds on its residual ‖Cv − λv‖ and on the error of its value."""
 
     residual: np.ndarray
     value: np.ndarray
+
+    def plus(self, other: "Errors") -> "Errors":
+        return Errors(self.residual + other.residual, self.value + other.value)
 
 
 class Pairs(NamedTuple):
@@ -48,9 +50,10 @@ class Pairs(NamedTuple):
     """Falling and not negative, on the host."""
     vectors: Array
     """Orthonormal columns on the operator's backend. Spare ones may follow the wanted."""
-    residuals: np.ndarray
-    """‖Cv − λv‖ for the operator as computed."""
-    value_errors: np.ndarray
+    solver_errors: Errors
+    """Against the operator as it was computed."""
+    rounding_errors: Errors
+    """What rounding in the operator adds to those."""
     history: tuple[float, ...]
     """The sum of the wanted values after each iteration."""
 
@@ -59,28 +62,34 @@ class Goal(NamedTuple):
     """Which pairs are wanted, and how exactly."""
 
     n_wanted: int | float | Callable[[np.ndarray], int]
-    """A count, a sum of values to pass, or a rule over the whole spectrum."""
-    most: int
-    """The largest count that a sum may come to."""
+    """A count, a sum that the values must pass, or a rule over the whole spectrum."""
+    max_count: int
     tol: float
     dtype: Float
-    max_iter: int = 1000
+    max_iter: int = MAX_ITER
     seed: int = 0
 
-    def wanted(self, values: np.ndarray) -> int:
-        """The count, given the leading `values`. One more than these if they fall short."""
+    def count(self, values: np.ndarray) -> int:
+        """How many pairs are wanted, given the leading `values`: one more, if these are too few."""
         if isinstance(self.n_wanted, int):
             return self.n_wanted
         if callable(self.n_wanted):
-            return self.n_wanted(values[: self.most])
-        return min(self.most, int(np.searchsorted(np.cumsum(values), self.n_wanted, "right")) + 1)
+            return self.n_wanted(values[: self.max_count])
+        passed = int(np.searchsorted(np.cumsum(values), self.n_wanted, "right")) + 1
+        return min(self.max_count, passed)
 
-    def aim(self, values: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        """The stopping rule: residuals under these meet the contract, if the `floor` lets them."""
-        largest = values[0]
-        residual = allowed_residual(values, largest, self.tol, self.dtype)
-        value = allowed_variance_error(values, largest, self.tol, self.dtype)
-        return np.maximum(_AIM * np.minimum(residual, value) - floor, floor)
+    def room(self, values: np.ndarray, rounding: Errors | None = None) -> np.ndarray:
+        """The residuals that a solver may leave. Negative where rounding alone is too much."""
+        largest, (residual, value) = values[0], rounding or (0.0, 0.0)
+        residual = residual + EPSILON[self.dtype] * largest
+        return np.minimum(
+            allowed_residual(values, largest, self.tol, self.dtype) - residual,
+            allowed_variance_error(values, largest, self.tol, self.dtype) - value,
+        )
+
+    def target(self, values: np.ndarray, rounding: Errors | None = None) -> np.ndarray:
+        """The residuals at which an iteration stops."""
+        return _TARGET_SHARE * self.room(values, rounding)
 
 
 class Verdict(NamedTuple):
@@ -91,20 +100,23 @@ class Verdict(NamedTuple):
     converged: bool
 
 
-def judge(pairs: Pairs, errors: Errors, goal: Goal, max_rank: int) -> Verdict:
+def judge(pairs: Pairs, goal: Goal, max_rank: int) -> Verdict:
     """Hold `pairs` against the contract. Values past `max_rank` are known to be zero."""
     values, largest = pairs.values.copy(), pairs.values[0]
-    stored = EPSILON[goal.dtype] * largest + _STRETCH * EPSILON["float64"] * values
-    lost = errors.value + np.minimum(pairs.value_errors, 10 * EPSILON["float64"] * largest)
-    noise = values <= np.maximum(lost, negligible_variance(largest, goal.dtype))
-    noise[0] = False
-    noise[max_rank:] = True
-    values[np.logical_or.accumulate(noise)] = 0.0
+    errors = pairs.solver_errors.plus(pairs.rounding_errors)
+
+    # An unfinished iteration's error doesn't make a value zero. Only rounding does.
+    solver_rounding = np.minimum(pairs.solver_errors.value, 10 * EPSILON["float64"] * largest)
+    noise = pairs.rounding_errors.value + solver_rounding
+    is_zero = values <= np.maximum(noise, negligible_variance(largest, goal.dtype))
+    is_zero[0], is_zero[max_rank:] = False, True
+    values[np.logical_or.accumulate(is_zero)] = 0.0
     dropped = pairs.values - values
-    residual = pairs.residuals + errors.residual + dropped + stored
+
+    residual = errors.residual + dropped + EPSILON[goal.dtype] * largest
     excess = residual / allowed_residual(values, largest, goal.tol, goal.dtype)
     allowed = allowed_variance_error(pairs.values, largest, goal.tol, goal.dtype)
-    doubt = (np.maximum(pairs.value_errors + errors.value, dropped) / allowed)[:max_rank]
+    value_excess = (np.maximum(errors.value, dropped) / allowed)[:max_rank]
     # A variance that isn't resolved shows as a residual over tol, even where its axis is fine.
-    excess[:max_rank] = np.maximum(excess[:max_rank], np.where(doubt > 1, doubt, 0))
+    excess[:max_rank] = np.maximum(excess[:max_rank], np.where(value_excess > 1, value_excess, 0))
     return Verdict(values, goal.tol * excess, bool(excess.max() <= 1))

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from xpca._accuracy import default_tol
+from xpca._errors import InputError, Option
+from xpca._types import Float
+
 SOLVERS = ("auto", "eigh", "svd", "krylov", "gradient")
 PRECISIONS = ("auto", "full", "mixed")
 MISSING = ("error", "impute")
@@ -40,10 +44,15 @@ class Options:
             seed=_whole("random_state", self.seed, 0),
         )
 
+    def tolerance(self, dtype: Float) -> float:
+        """`tol`, or its default for results of this type."""
+        return self.tol or default_tol(dtype)
+
 
 def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        listed = ", ".join(map(repr, choices))
+        raise InputError(Option(name), f" must be one of {listed}, not {value!r}.")
 
 
 def _is_whole(value: Any) -> bool:
@@ -52,7 +61,9 @@ def _is_whole(value: Any) -> bool:
 
 def _whole(name: str, value: Any, least: int) -> int:
     if not _is_whole(value) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise InputError(
+            Option(name), f" must be a whole number of at least {least}, not {value!r}."
+        )
     return int(value)
 
 
@@ -63,13 +74,14 @@ def _checked_count(count: Any) -> int | float | str | None:
         return int(count)
     if isinstance(count, Real) and 0 < float(count) < 1:
         return float(count)
-    raise ValueError(
-        "n_components must be a count of at least 1, a fraction of the variance between 0 and 1, "
-        f"'mle', 'threshold' or None for all, not {count!r}."
+    raise InputError(
+        Option("n_components"),
+        " must be a count of at least 1, a fraction of the variance between 0 and 1, "
+        f"'mle', 'threshold' or None for all, not {count!r}.",
     )
 
 
 def _checked_tol(tol: Any) -> float | None:
     if tol is not None and not (isinstance(tol, Real) and 0 <= float(tol) < math.inf):
-        raise ValueError(f"tol must be a positive number or None, not {tol!r}.")
+        raise InputError(Option("tol"), f" must be a positive number or None, not {tol!r}.")
     return float(tol) if tol else None

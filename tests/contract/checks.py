@@ -103,7 +103,7 @@ def _check_count(pca, expected: reference.Reference) -> None:
     asked, count, most = pca.n_components, pca.n_components_, len(expected.variances)
     assert 1 <= count <= most
     if asked is None or isinstance(asked, int):
-        assert count == (asked or most)
+        assert count == (asked or min(most, expected.n_rows))
     elif isinstance(asked, float) and expected.total_variance:
         tol, eps = _precision(pca)
         reached = np.cumsum([0, *expected.variances]) / expected.total_variance

@@ -31,6 +31,13 @@ QUIRKS = [
     "repeated column",
     "mixed units",
     "zeros",
+    "constant stretch",
+    "repeated batches",
+    "few values",
+    "periodic rows",
+    "dead column",
+    "outlying first row",
+    "outlying column",
 ]
 OFFSETS = {"float16": [0, 3], "float32": [0, 3, 1e4], "float64": [0, 3, 1e4, 1.7e9]}
 UNITS = {"float32": [1, 1e-15, 1e15], "float64": [1, 1e-15, 1e15, 1e-100, 1e100]}
@@ -39,6 +46,7 @@ WEIGHTS = {
     "uniform": lambda rng, size: rng.uniform(0.1, 1, size),
     "skewed": lambda rng, size: rng.lognormal(0, 2, size),
     "leading zeros": lambda rng, size: (np.arange(size) >= (size - 2) // 2) * 2.0,
+    "one heavy": lambda rng, size: np.where(np.arange(size) == size // 3, 1e13, 1),
     "huge": lambda rng, size: rng.uniform(0.1, 1, size) * 1e30,
 }
 
@@ -96,6 +104,25 @@ class Data:
                 return (values + offsets) * 10.0 ** rng.integers(-3, 3, self.n_columns)
             case "zeros":
                 return (values + offsets) * (rng.random(values.shape) < 0.2)
+            case "constant stretch":
+                start = rng.integers(self.n_rows // 2)
+                values = values + offsets
+                values[start : start + int(self.n_rows * rng.uniform(0.15, 0.85))] = 0
+                return values
+            case "repeated batches":
+                values = np.resize(values[: max(2, self.n_rows // 50)], values.shape)
+            case "few values":
+                values = np.clip(np.round(2 * values), -1, 2) / 2.55
+            case "periodic rows":
+                values[:: 2 ** rng.integers(1, 8)] += 100 * (rng.random(self.n_columns) < 0.2)
+            case "dead column":
+                values = values + offsets
+                values[:, rng.integers(self.n_columns)] *= 1e-33 if self.n_columns > 1 else 1
+                return values
+            case "outlying first row":
+                values[0] *= 3e4 if self.dtype != "float16" else 3e3
+            case "outlying column":
+                values[:, rng.integers(self.n_columns)] *= 3e3
         return values + offsets
 
     def weights(self) -> np.ndarray | None:
@@ -120,6 +147,7 @@ LARGE = st.one_of(
     shapes((900, 1_400), (700, 1_000)),
     shapes((100, 250), (5_000, 9_000)),
 )
+MILLIONS = shapes((1_000_000, 3_000_000), (2, 5))
 
 
 @st.composite
@@ -127,13 +155,18 @@ def data(draw, sizes=SMALL) -> Data:
     dtype = draw(
         st.sampled_from([*["float32", "float64"] * 5, "float16", "uint8", "int32", "bool"])
     )
+    quirk, units = (
+        draw(st.sampled_from([*[""] * 5, *QUIRKS])),
+        st.sampled_from(UNITS.get(dtype, [1])),
+    )
     return Data(
         *draw(sizes),
         spectrum=draw(st.sampled_from(list(SPECTRA))),
         dtype=dtype,
         offset=draw(st.sampled_from(OFFSETS.get(dtype, [0]))),
-        unit=draw(st.just(1) | st.sampled_from(UNITS.get(dtype, [1]))),
-        quirk=draw(st.just("") | st.sampled_from(QUIRKS)),
+        # A dead column in a tiny unit would be past the stated range.
+        unit=1 if quirk == "dead column" else draw(st.just(1) | units),
+        quirk=quirk,
         weighting=draw(st.sampled_from([*[None] * 10, *WEIGHTS])),
         seed=draw(st.integers(0, 99)),
     )

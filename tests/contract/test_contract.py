@@ -13,7 +13,7 @@ from checks import check_fit, check_model, run
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from problems import LARGE, SOLVERS, data, examples, few_components, problems
+from problems import LARGE, MILLIONS, SOLVERS, data, examples, few_components, problems
 
 import xpca
 
@@ -50,6 +50,15 @@ def test_every_source(container, problem, solver_name):
 )
 def test_large_inputs(solver, problem, container):
     check_container(problem, solver, container)
+
+
+@examples(2)
+@given(problem=problems(data(MILLIONS), few_components), solver_name=solvers)
+def test_millions_of_rows(problem, solver_name):
+    drawn, options = problem
+    # The least budget would cut so many rows into too many blocks for a test.
+    options.pop("memory", None)
+    check_container((drawn, options), solver_name, "array")
 
 
 def test_every_backend(backend):

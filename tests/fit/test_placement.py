@@ -11,12 +11,17 @@ from xpca._backend import CPU
 from xpca._backend.cuda import discovery as cuda
 from xpca._backend.gpu import GpuBackend
 from xpca._cli import main
+from xpca._fit import placement
+from xpca._fit.placement import resolved_device
 from xpca._sources import Layout, open_source
-from xpca._sources.device import placement
-from xpca._sources.device.placement import backend_for
+from xpca._sources.device import placement as names
 
 SMALL = Layout(10_000, 100, "float32", 400)
 LARGE = Layout(20_000_000, 4096, "float32", 16_384)
+
+
+def backend_for(layout, device, count):
+    return names.backend_for(layout, resolved_device(device, count))
 
 
 def card_named(name, capability=(9, 0)):

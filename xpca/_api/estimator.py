@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 import xpca
 from xpca._backend import CPU, Backend
+from xpca._fit.placement import resolved_device
 from xpca._model.columns import Labels, are_names
 from xpca._model.model import Report
 from xpca._options import require_choice
@@ -20,6 +21,7 @@ RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    n_components: int | float | str | None
     device: str | None
     memory: int | str | None
     progress: bool | str
@@ -70,9 +72,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _source(self, X: object, **reading: Any) -> Source:
         require_choice("progress", self.progress, ("auto", True, False))
-        return open_source(
-            X, device=self.device, memory=self.memory, progress=self.progress, **reading
-        )
+        device = resolved_device(self.device, self.n_components)
+        return open_source(X, device=device, memory=self.memory, progress=self.progress, **reading)
 
 
 def seed_of(random_state: RandomState) -> int:

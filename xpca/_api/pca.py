@@ -16,7 +16,7 @@ from xpca._api.fitted import FittedAttributes
 from xpca._api.state import State
 from xpca._errors import InputError, Option
 from xpca._fit.batches import Accumulated, require_incremental
-from xpca._fit.driver import fit
+from xpca._fit.fit import fit
 from xpca._fit.truncation import truncate
 from xpca._model import apply, gaussian
 from xpca._model.columns import are_names, require_same_columns, warn_if_unnamed
@@ -449,7 +449,6 @@ class PCA(FittedAttributes):
             weights=weights,
             names=labels if are_names(labels) else None,
             array_name=array_name,
-            width=self.n_components if isinstance(self.n_components, int) else None,
         )
 
     def _rows(self, X: object, weights: Array | None = None) -> Source:

@@ -6,6 +6,7 @@ from functools import cached_property
 from numbers import Integral
 
 from xpca._backend import Backend
+from xpca._errors import InputError, Option
 
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 # Asking the system what is free takes longer than a small fit.
@@ -20,7 +21,9 @@ def parse_size(size: object) -> int:
         return int(size)
     match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
     if match is None or not 0 < float(match[1]) < 1e100:
-        raise ValueError(f"memory must be a number of bytes or text such as '2GB', not {size!r}.")
+        raise InputError(
+            Option("memory"), f" must be a number of bytes or text such as '2GB', not {size!r}."
+        )
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _PREFIXES[match[2] or ""])
 
 
@@ -52,16 +55,15 @@ class Budget:
         if self.allows(size):
             return
         needs = f"{job} needs at least {format_size(size)} of working memory"
+        limit = format_size(self.limit)
         if self.stated is None:
-            raise BudgetError(
-                f"{needs}, and {self.backend.name} can spare {format_size(self.limit)}. "
-                f"Free some memory, or {remedy}."
-            )
+            spare = f"{needs}, and {self.backend.name} can spare {limit}. Free some memory, or "
+            raise BudgetError(spare, remedy, ".")
         raise BudgetError(
-            f"{needs}, and the budget is {format_size(self.limit)}. "
-            f"Set memory to {format_size(size)} or more, or {remedy}."
+            *(f"{needs}, and the budget is {limit}. Set ", Option("memory")),
+            *(f" to {format_size(size)} or more, or ", remedy, "."),
         )
 
 
-class BudgetError(ValueError, MemoryError):
+class BudgetError(InputError, MemoryError):
     """A job that can't run in the memory it may use."""

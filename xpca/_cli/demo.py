@@ -66,7 +66,7 @@ def _generated(n_rows: int) -> np.ndarray:
 
 
 def _show(title: str, data: np.ndarray, count: float, device: str) -> None:
-    from xpca._fit.driver import fit
+    from xpca._fit.fit import fit
     from xpca._model.apply import Scores
     from xpca._options import Options
     from xpca._sources import open_source

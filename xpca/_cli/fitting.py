@@ -11,7 +11,7 @@ from xpca._cli import migration
 from xpca._cli.job import Job
 from xpca._cli.options import Flags
 from xpca._errors import InputError, Option
-from xpca._fit.driver import check_shape
+from xpca._fit.route import check_request
 from xpca._model.file import model_digest, read_model, write_model
 from xpca._model.model import Model
 from xpca._output.atomic import PathLike, check_output, exists, protect_inputs, require_space
@@ -38,7 +38,7 @@ class Fitting:
         self._job, self._fitting, self._force = job, fitting, force
         self._model_path, self._folder = model_path, folder
         options, (n_rows, n_columns, *_) = job.options(fitting), job.reader.layout
-        check_shape(n_rows, n_columns, options)
+        check_request(n_rows, n_columns, options)
         count = options.n_components or min(n_rows or 1, n_columns)
         self.least_count = count if isinstance(count, int) else 1
         self._identity = job.identity(fitting)

@@ -15,7 +15,8 @@ from xpca._cli.errors import as_line, warnings_to
 from xpca._cli.options import Flags
 from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
 from xpca._fit.checkpoint import CheckpointedSource
-from xpca._fit.driver import fit
+from xpca._fit.fit import fit
+from xpca._fit.placement import resolved_device
 from xpca._model.model import Model
 from xpca._options import Options
 from xpca._output.checkpoint import Checkpoint, JobIdentity
@@ -101,10 +102,14 @@ class Job(ExitStack):
 
     def _open(self, reader: Any) -> Source:
         device, address, bars = (self.running[flag] for flag in ("device", "scheduler", "progress"))
+        automatic, device = device == "auto", resolved_device(device, self._width)
         progress = bars if bars is not None else not self.running["quiet"] and "auto"
         if address is None:
             source = open_source(
-                reader, device=device, memory=self.memory, progress=progress, width=self._width
+                reader,
+                device=device,
+                memory=self.memory,
+                progress=progress,
             )
             place = source.device
         else:
@@ -115,7 +120,7 @@ class Job(ExitStack):
             cluster = cluster_source(reader.shards, address, device, self.memory, progress)
             source, place = self.enter_context(cluster), f"the workers of {address}"
         if self._whole is None:
-            self.say("Device", f"{place} (chosen automatically)" if device == "auto" else place)
+            self.say("Device", f"{place} (chosen automatically)" if automatic else place)
         if bars or sys.stderr.isatty() or sum(map(os.path.getsize, reader.paths)) > _LONG_JOB_BYTES:
             self._release()
         return source

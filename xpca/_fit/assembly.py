@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpca._accuracy import Goal, Verdict, allowed_residual
+from xpca._accuracy import MAX_ITER, Verdict, allowed_residual
 from xpca._backend import CPU, to_numpy
-from xpca._fit.planner import BLOCKS
-from xpca._fit.routes import Solution
+from xpca._errors import Message, Option
+from xpca._fit.driver import Solution
+from xpca._fit.route import Route
 from xpca._model.model import NUMBERED_COLUMNS, Model, Report
 from xpca._operators.moments import Moments
-from xpca._operators.preprocessing import Standardising
+from xpca._operators.preprocessing import Preprocessing
 from xpca._options import Options
+from xpca._solvers import SVD
 from xpca._sources import Layout
-from xpca._types import Array
+from xpca._types import Float
 
 # Entries this close to the largest count as tied with it, so that rounding can't flip an axis.
 _SIGN_TIE = 0.999
@@ -23,71 +25,102 @@ _SIGN_TIE = 0.999
 class FitTrace(NamedTuple):
     """How a solution came about."""
 
-    solver: str
-    reason: str
+    route: Route
+    precision: str
     device: str
     passes: int
-    history: list[float]
     started: float
+
+    def report(
+        self, verdict: Verdict, history: tuple[float, ...], options: Options, dtype: Float
+    ) -> Report:
+        return Report(
+            solver=self.route.solver.name,
+            reason=self.route.reason,
+            device=self.device,
+            passes=self.passes,
+            residuals=verdict.residuals,
+            converged=verdict.converged,
+            history=history,
+            seconds=time.perf_counter() - self.started,
+            iterations=len(history),
+            shortfall=""
+            if verdict.converged
+            else self._shortfall(verdict, history, options, dtype),
+            precision=self.precision,
+        )
+
+    def _shortfall(
+        self, verdict: Verdict, history: tuple[float, ...], options: Options, dtype: Float
+    ) -> Message:
+        tol, max_iter = options.tolerance(dtype), options.max_iter or MAX_ITER
+        residuals, solver = verdict.residuals, self.route.solver
+        short = np.flatnonzero(~(residuals <= tol))
+        found = Message(
+            f"{len(short)} of {len(residuals)} components, from number {short[0] + 1} on, miss ",
+            *(Option("tol", tol), f" (residuals up to {residuals.max():.1e})"),
+        )
+        if solver.is_iterative and len(history) >= max_iter:
+            return Message(
+                *(found, " after ", Option("max_iter", max_iter), " products. Raise "),
+                *(Option("max_iter"), " or ", Option("tol"), "."),
+            )
+        if solver is SVD:
+            return Message(found, ", which is below float64 rounding. Raise ", Option("tol"), ".")
+        return Message(
+            *(found, ": their variances lie below what ", Option("solver", solver.name)),
+            *(" resolves. Use ", Option("solver", "svd"), ", ask for fewer components, or set "),
+            *(Option("scale", True), " if the columns' units differ."),
+        )
 
 
 def model_of(
     solution: Solution | None,
-    axes: Array | None,
-    standardising: Standardising,
-    goal: Goal,
-    options: Options,
+    preprocessing: Preprocessing,
     layout: Layout,
-    state: Moments | None,
-    trail: FitTrace,
+    options: Options,
+    moments: Moments | None,
+    trace: FitTrace,
 ) -> Model:
-    """Without a `solution`, the model of data that doesn't vary."""
-    if solution is None or axes is None:
-        count = goal.n_wanted if isinstance(goal.n_wanted, int) else 1
-        components = np.eye(count, layout.n_columns, dtype=goal.dtype)
-        shares, residuals, converged = np.zeros(count), np.zeros(count), True
+    """Without a `solution`, the model of data that doesn't vary. `moments` are stored with it."""
+    dtype, n_samples = layout.dtype, preprocessing.columns.counted
+    history: tuple[float, ...]
+    if solution is None:
+        wanted = options.n_components or min(n_samples, layout.n_columns)
+        count = wanted if isinstance(wanted, int) else 1
+        components = np.eye(count, layout.n_columns, dtype=dtype)
+        verdict, history = Verdict(np.zeros(count), np.zeros(count), True), (0.0,)
     else:
-        shares, residuals, converged = _within_the_whole(solution.verdict, goal)
-        components = signed(np.array(to_numpy(axes[:, : len(shares)]).T, goal.dtype, order="C"))
-    history = tuple(standardising.trace * share for share in trail.history) or (0.0,)
-    report = Report(
-        solver=trail.solver,
-        reason=trail.reason,
-        device=trail.device,
-        passes=trail.passes,
-        residuals=residuals,
-        converged=converged,
-        history=history,
-        seconds=time.perf_counter() - trail.started,
-        iterations=len(history),
-        shortfall="" if converged else _shortfall(residuals, goal, trail),
-    )
+        verdict = _within_the_total(solution.verdict, options.tolerance(dtype), dtype)
+        axes = to_numpy(solution.axes[:, : len(verdict.values)])
+        components = signed(np.array(axes.T, dtype, order="C"))
+        history = tuple(preprocessing.trace * share for share in solution.pairs.history)
     labels = layout.names
     numbered = labels is not None and not all(isinstance(label, str) for label in labels)
     return Model(
         components=components,
-        variances=shares * standardising.trace,
-        mean=standardising.columns.mean,
-        scale=standardising.scale,
-        column_variances=standardising.variances,
-        n_samples=standardising.columns.n_rows,
+        variances=verdict.values * preprocessing.trace,
+        mean=preprocessing.mean,
+        scale=preprocessing.scale,
+        column_variances=preprocessing.variances,
+        n_samples=n_samples,
         options=options,
-        report=report,
+        report=trace.report(verdict, history, options, dtype),
         names=None if labels is None else tuple(map(str, labels)),
-        moments=None if state is None else state.on(CPU),
+        moments=None if moments is None else moments.on(CPU),
         extras={NUMBERED_COLUMNS: np.array(True)} if numbered else {},
+        array_name=layout.array_name,
     )
 
 
-def _within_the_whole(verdict: Verdict, goal: Goal) -> Verdict:
-    """Rounding must not let the shares add up to more than 1."""
+def _within_the_total(verdict: Verdict, tol: float, dtype: Float) -> Verdict:
+    """Rounding must not let the shares of the variance add up to more than 1."""
     shares, residuals, converged = verdict
     if (total := shares.sum()) <= 1:
         return verdict
     moved = shares - shares / total
-    allowed = allowed_residual(shares, shares[0], goal.tol, goal.dtype)
-    residuals = residuals + goal.tol * moved / allowed
-    return Verdict(shares - moved, residuals, converged and bool(residuals.max() <= goal.tol))
+    residuals = residuals + tol * moved / allowed_residual(shares, shares[0], tol, dtype)
+    return Verdict(shares - moved, residuals, converged and bool(residuals.max() <= tol))
 
 
 def signed(rows: np.ndarray) -> np.ndarray:
@@ -96,19 +129,3 @@ def signed(rows: np.ndarray) -> np.ndarray:
     first = np.argmax(sizes >= _SIGN_TIE * sizes.max(axis=1, keepdims=True), axis=1)
     rows *= np.sign(rows[np.arange(len(rows)), first])[:, None]
     return rows
-
-
-def _shortfall(residuals: np.ndarray, goal: Goal, trail: FitTrace) -> str:
-    short = np.flatnonzero(~(residuals <= goal.tol))
-    found = (
-        f"{len(short)} of {len(residuals)} components, from number {short[0] + 1} on, miss "
-        f"tol={goal.tol:g} (residuals up to {residuals.max():.1e})"
-    )
-    if trail.solver in BLOCKS and len(trail.history) >= goal.max_iter:
-        return f"{found} after max_iter={goal.max_iter} products. Raise max_iter or tol."
-    if trail.solver == "svd":
-        return f"{found}, which is below float64 rounding for them. Raise tol."
-    return (
-        f"{found}: their variances lie below what solver={trail.solver!r} resolves. Use "
-        "solver='svd', ask for fewer components, or set scale=True if the columns' units differ."
-    )

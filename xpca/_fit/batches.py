@@ -5,31 +5,34 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
-from xpca._backend import CPU, backend_of
+from xpca._backend import backend_of
+from xpca._errors import InputError, Option
 from xpca._fit.assembly import FitTrace, model_of
-from xpca._fit.driver import check_shape, goal_for
-from xpca._fit.planner import STATE_COLUMNS, require_solver_counts
-from xpca._fit.routes import METHODS, judged, solve_held
+from xpca._fit.driver import Problem, Solution, solve
+from xpca._fit.route import Route, check_request, data_goal
 from xpca._model.columns import require_same_columns
-from xpca._model.model import NUMBERED_COLUMNS, Model
-from xpca._operators.cost import moments_work
-from xpca._operators.moments import Form, Moments, merge
-from xpca._operators.preprocessing import Standardising, take_moments
-from xpca._operators.sides import held_covariance
+from xpca._model.model import Model
+from xpca._operators.base import Operator
+from xpca._operators.covariance import held_covariance
+from xpca._operators.moments import Form, Moments, merge, take_moments
+from xpca._operators.preprocessing import Preprocessing
+from xpca._operators.sums import Arithmetic
+from xpca._operators.work import moments_work
 from xpca._options import Options
-from xpca._solvers.iteration import iterate
+from xpca._solvers import EIGH, SOLVERS, SVD
 from xpca._sources import Layout, Source
 from xpca._sources.schedule import least_bytes
+from xpca._types import Float
 
 
 def require_incremental(options: Options, n_columns: int) -> None:
-    check_shape(None, n_columns, options)
-    require_solver_counts(options)
-    if options.missing == "impute":
-        raise ValueError(
-            "missing='impute' reads the data many times. Use fit, not partial_fit or merge."
+    check_request(None, n_columns, options)
+    if options.missing != "error":
+        raise InputError(
+            Option("missing", options.missing),
+            " reads the data more than once. Use fit on data that can be read again, not "
+            "partial_fit, merge or a generator.",
         )
 
 
@@ -39,78 +42,73 @@ class Accumulated:
     layout: Layout
     options: Options
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Accumulated, (self.moments.on(CPU), self.layout, self.options)
-
     @classmethod
     def of_source(cls, source: Source, options: Options) -> Accumulated:
         layout = source.layout
         require_incremental(options, layout.n_columns)
+        # A batch can't be read again if its products prove too coarse, so they are float64.
+        arithmetic = Arithmetic("float64", seed=options.seed)
         form: Form = "factor" if options.solver == "svd" else "scatter"
-        needed = least_bytes(moments_work(source, form, "float64"), layout.n_columns)
-        source.resources.budget.require(needed, "partial_fit's d × d state", "use fit")
-        # float64 products, because a batch can't be read again if float32 proves too coarse.
+        needed = least_bytes(moments_work(source, form, arithmetic), layout.n_columns)
+        remedy = "use fit on data that can be read again"
+        source.resources.budget.require(needed, "The d × d covariance of batches", remedy)
         with source.resources.backend.active():
-            moments = take_moments(source, form, "float64", options.scale)
-        return cls(
-            moments, Layout(None, layout.n_columns, layout.dtype, 0, names=layout.names), options
-        )
+            moments = take_moments(source, form, arithmetic, bool(options.scale))
+        columns = Layout(None, layout.n_columns, layout.dtype, 0, names=layout.names)
+        return cls(moments, columns._replace(array_name=layout.array_name), options)
 
     @classmethod
     def of_model(cls, model: Model) -> Accumulated:
         require_incremental(model.options, len(model.mean))
         if model.moments is None:
-            raise ValueError(
-                "This model didn't keep the d × d state that partial_fit and merge need. Fit it "
-                "with partial_fit, or on tall data with solver='eigh' or 'svd' (solver='auto' "
-                f"keeps the state up to {STATE_COLUMNS} columns)."
+            raise InputError(
+                "This model has no stored covariance, which partial_fit and merge need. Fit it "
+                "with partial_fit, or on tall data with ",
+                Option("solver", "eigh"),
+                ". If it had one before it was saved, use save(path, covariance=True).",
             )
-        names: tuple[Any, ...] | None = model.names
-        if names is not None and NUMBERED_COLUMNS in model.extras:
-            names = tuple(map(_Label, names))
-        return cls(
-            model.moments, Layout(None, len(model.mean), model.dtype, 0, names=names), model.options
-        )
+        columns = Layout(None, len(model.mean), model.dtype, 0, names=model.labels)
+        return cls(model.moments, columns._replace(array_name=model.array_name), model.options)
 
     def merged(self, other: Accumulated, options: Options) -> Accumulated:
-        require_same_columns(other.layout, self.layout.n_columns, self.layout.names)
+        mine, theirs = self.layout, other.layout
+        require_same_columns(theirs, mine.n_columns, mine.names)
         backend = backend_of(other.moments.shift)
         with backend.active():
             moments = merge(self.moments.on(backend), other.moments)
-        dtype = max(self.layout.dtype, other.layout.dtype)
-        layout = self.layout._replace(dtype=dtype, names=self.layout.names or other.layout.names)
-        return replace(self, moments=moments, layout=layout, options=options)
+        layout = mine._replace(
+            dtype=max(mine.dtype, theirs.dtype),
+            names=mine.names or theirs.names,
+            array_name=mine.array_name or theirs.array_name,
+        )
+        return Accumulated(moments, layout, options)
 
     @cached_property
     def model(self) -> Model:
-        started, options, moments = time.perf_counter(), self.options, self.moments
-        backend = backend_of(moments.shift)
-        solver = "svd" if moments.form == "factor" else "eigh"
-        solver = options.solver if options.solver in METHODS else solver
+        started, backend = time.perf_counter(), backend_of(self.moments.shift)
         with backend.active():
-            standardising = Standardising.of(moments, options.scale)
-            goal = goal_for(options, standardising, self.layout.dtype)
-            solution, axes, history = None, None, []
-            if rank := standardising.max_rank:
-                operator = held_covariance(moments, standardising)
-                if solver in METHODS:
-                    solution = judged(
-                        operator, iterate(METHODS[solver], operator, goal), goal, rank
-                    )
-                else:
-                    solution = solve_held(operator, goal, rank)
-                axes, history = solution.pairs.vectors, list(solution.pairs.history)
-            trail = FitTrace(solver, "batches were merged", backend.name, 1, history, started)
-            return model_of(
-                solution, axes, standardising, goal, options, self.layout, moments, trail
+            problem = _StoredProblem(self.moments, self.options, self.layout.dtype)
+            route, solution = solve(problem)
+            trace = FitTrace(route, "float64", backend.name, 1, started)
+            model = model_of(
+                solution, problem.preprocessing, self.layout, self.options, self.moments, trace
             )
+        return replace(model, moments_wanted=True)
 
 
-@dataclass(frozen=True)
-class _Label:
-    """Stands for a column label that wasn't text."""
+class _StoredProblem(Problem):
+    """A covariance whose rows are gone, so that there is only one route."""
 
-    text: str
+    def __init__(self, moments: Moments, options: Options, dtype: Float) -> None:
+        self._moments, self._named = moments, SOLVERS.get(options.solver)
+        self.preprocessing = Preprocessing.of(moments, options)
+        self.goal = data_goal(options, dtype, self.preprocessing)
+        self.max_rank = self.preprocessing.max_rank
 
-    def __str__(self) -> str:
-        return self.text
+    def first_route(self) -> Route:
+        direct = SVD if self._moments.form == "factor" else EIGH
+        solver = self._named if self._named and self._named.is_iterative else direct
+        return Route(solver, Arithmetic("float64"), "batches were merged")
+
+    def operator(self, route: Route, previous: Solution | None) -> Operator | None:
+        return held_covariance(self._moments, self.preprocessing) if self.max_rank else None

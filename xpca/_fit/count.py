@@ -86,3 +86,6 @@ def _marchenko_pastur_median(aspect: float) -> float:
         return (angle + (root * math.sin(angle) - (1 - aspect) * turn) / aspect) / math.pi
 
     return 1 + aspect - 2 * root * math.cos(brentq(lambda a: share_below(a) - 0.5, 0, math.pi))
+
+
+RULES = {"mle": minka, "threshold": gavish_donoho}

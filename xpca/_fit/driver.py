@@ -1,161 +1,130 @@
-"""A whole fit: follow the plan until the contract holds, and make the model."""
+"""The loop of every fit: take a route, solve, check, and go on until the contract holds."""
 
-import math
-import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
-import numpy as np
+from xpca._accuracy import MAX_ITER, Goal, Pairs, Verdict, default_tol, judge
+from xpca._fit import cost
+from xpca._fit.route import Route
+from xpca._operators.base import Operator
+from xpca._operators.held import Matrix
+from xpca._operators.moments import RangeError
+from xpca._solvers import EIGH, KRYLOV
+from xpca._solvers.search import Monitor
+from xpca._types import Array
 
-from xpca._accuracy import Goal, default_tol, negligible_variance
-from xpca._fit import count as _count
-from xpca._fit.assembly import FitTrace, model_of
-from xpca._fit.planner import BLOCKS, Planner, Route, needs_length, require_solver_counts
-from xpca._fit.routes import Solution, solve_moments, solve_side
-from xpca._model.model import Model
-from xpca._operators.gram import Gram
-from xpca._operators.moments import Form, Moments
-from xpca._operators.preprocessing import Standardising, take_moments, too_few_rows
-from xpca._operators.sides import Covariance, DataOperator
-from xpca._options import Options
-from xpca._solvers.iteration import Abandoned
-from xpca._sources import Source
-from xpca._sources.counting import CountingSource
-from xpca._types import EPSILON, Array, Float
-
-# The variance that the components leave is a difference. Under this many ε it has no digits.
-_LEAST_TAIL = 64
+# Iterating on a held matrix is cheap, so it goes well past what is asked.
+_TIGHTER = 0.1
 
 
-def fit(source: Source, options: Options) -> Model:
-    """Doesn't warn: see the report's `converged` and `shortfall`."""
-    if options.missing == "impute":
-        from xpca._fit.impute import fit_with_gaps
+class Solution(NamedTuple):
+    """Values are in the operator's unit."""
 
-        return fit_with_gaps(source, options, fit_complete)
-    return fit_complete(source, options)
-
-
-def fit_complete(source: Source, options: Options) -> Model:
-    check_shape(source.layout.n_rows, source.layout.n_columns, options)
-    require_solver_counts(options)
-    with source.resources.backend.active():
-        return _Fit(source, options).run()
+    route: Route
+    operator: Operator
+    pairs: Pairs
+    verdict: Verdict
+    axes: Array
+    """The result's vectors, as columns. Spare ones may follow."""
 
 
-def check_shape(n_rows: int | None, n_columns: int, options: Options) -> None:
-    if n_rows == 1:
-        raise ValueError(too_few_rows(1))
-    count, most = options.n_components, min(n_rows or n_columns, n_columns)
-    if isinstance(count, int) and count > most:
-        rows = "" if n_rows is None else f"n_samples={n_rows} rows and "
-        raise ValueError(
-            f"n_components={count} is too many: data of {rows}n_features={n_columns} columns has "
-            f"at most {most} components. Ask for fewer."
-        )
+class Problem(ABC):
+    """What a fit decomposes, and the routes that are open to it."""
 
+    goal: Goal
+    max_rank: int
+    """Both are known once the first operator has been made."""
 
-def goal_for(options: Options, standardising: Standardising, dtype: Float) -> Goal:
-    n_rows, n_columns = standardising.columns.n_rows, len(standardising.variances)
-    check_shape(n_rows, n_columns, options)
-    wanted, most = options.n_components, min(n_rows, n_columns)
-    goal = Goal(most, most, options.tol or default_tol(dtype), dtype, seed=options.seed)
-    goal = goal._replace(max_iter=options.max_iter or goal.max_iter)
-    if isinstance(wanted, str):
-        return goal._replace(n_wanted=partial(_count_by_rule, wanted, standardising, dtype))
-    if isinstance(wanted, float):
-        return goal._replace(n_wanted=wanted, most=max(1, standardising.max_rank))
-    return goal._replace(n_wanted=wanted or most)
+    @abstractmethod
+    def first_route(self) -> Route: ...
 
+    @abstractmethod
+    def operator(self, route: Route, previous: Solution | None) -> Operator | None:
+        """The matrix for `route` to decompose. None if it is zero."""
 
-def _count_by_rule(
-    name: str, standardising: Standardising, dtype: Float, spectrum: np.ndarray
-) -> int:
-    n_rows, n_columns = standardising.columns.counted, len(standardising.variances)
-    spectrum = spectrum[: min(n_rows, n_columns)].copy()
-    spectrum[standardising.max_rank :] = 0
-    spectrum[spectrum <= negligible_variance(spectrum[0], dtype)] = 0
-    rule = _count.minka if name == "mle" else _count.gavish_donoho
-    return rule(spectrum, n_rows, n_columns)
-
-
-class _Fit:
-    def __init__(self, source: Source, options: Options) -> None:
-        self.started = time.perf_counter()
-        self.source = CountingSource(source)
-        self.options = options
-        self.moments: Moments | None = None
-        self.history: list[float] = []
-
-    def run(self) -> Model:
-        source, options, layout = self.source, self.options, self.source.layout
-        if needs_length(source, options):
-            self.moments = take_moments(source, "columns", layout.dtype, options.scale)
-        planner = Planner(source, options, self.moments.n_rows if self.moments else layout.n_rows)
-        route: Route | None = planner.first()
-        start, solution = None, None
-        while route is not None:
-            ran = route
-            moments = self._moments_for(ran)
-            standardising = Standardising.of(moments, options.scale)
-            goal = goal_for(options, standardising, layout.dtype)
-            if not standardising.max_rank:
-                break
-            side = self._side(planner.transposed if ran.gram else None, standardising)
-            try:
-                solution = self._solve(ran, side, moments, goal, start)
-            except Abandoned:
-                route = planner.instead_of(ran)
-                continue
-            route = self._next(planner, ran, solution, goal, standardising.max_rank)
-            start = solution.pairs.vectors if ran.solver in BLOCKS else None
-        axes = None
-        if solution is not None:
-            axes, values = solution.pairs.vectors, solution.verdict.values
-            if isinstance(side, Gram):
-                axes = side.axes(axes, values, len(values), ran.precision, goal.seed)
-        passes = math.ceil(sum(source.shares))
-        trail = FitTrace(ran.solver, ran.reason, source.device, passes, self.history, self.started)
-        state = moments if planner.keeps_state(ran) else None
-        return model_of(solution, axes, standardising, goal, options, layout, state, trail)
-
-    def _moments_for(self, route: Route) -> Moments:
-        form: Form = "factor" if route.solver == "svd" else "scatter"
-        if not route.one_pass:
-            form = "columns"
-        known = self.moments
-        # Scales from float32 sums would cap the accuracy of float64 products.
-        rough = known is not None and float(known.rounding) >= EPSILON["float32"]
-        if known is None or form != "columns" or (rough and route.precision == "float64"):
-            self.moments = known = None  # Frees the last d × d matrix before the next is made.
-            known = take_moments(self.source, form, route.precision, self.options.scale)
-        self.moments = known
-        return known
-
-    def _side(self, transposed: Source | None, standardising: Standardising) -> DataOperator:
-        if transposed is None:
-            return Covariance(self.source, standardising)
-        return Gram(transposed, standardising, self.source.weights)
-
-    def _solve(
-        self, route: Route, side: DataOperator, moments: Moments, goal: Goal, start: Array | None
-    ) -> Solution:
-        if not route.one_pass:
-            left = goal._replace(max_iter=max(1, goal.max_iter - len(self.history)))
-            solution = solve_side(side, route, left, start)
-        else:
-            solution = solve_moments(moments, side.standardising, goal)
-        earlier = self.history if start is not None and route.solver in BLOCKS else []
-        self.history = [*earlier, *solution.pairs.history]
-        return solution
-
-    def _next(
-        self, planner: Planner, route: Route, solution: Solution, goal: Goal, max_rank: int
-    ) -> Route | None:
-        values, converged = solution.verdict.values, solution.verdict.converged
-        iterated = route.solver in BLOCKS or route.rough is not None
-        if iterated and len(self.history) >= goal.max_iter:
-            return None if converged else planner.instead_of(route)
-        tail_lost = len(values) < max_rank and 1 - values.sum() < _LEAST_TAIL * EPSILON["float32"]
-        if not converged or (tail_lost and route.precision != "float64"):
-            return planner.stronger(route)
+    def start(self, route: Route) -> Array | None:
+        """Approximate axes for the first iterative route."""
         return None
+
+    def monitor(self, route: Route) -> Monitor | None:
+        return None
+
+    def checked(self, route: Route, operator: Operator, pairs: Pairs) -> Solution:
+        verdict = judge(pairs, self.goal, self.max_rank)
+        return Solution(route, operator, pairs, verdict, pairs.vectors)
+
+    def next_route(self, solution: Solution) -> Route | None:
+        """A route that would improve `solution`, if it needs that and one is open."""
+        return None
+
+    def fallback(self, route: Route, error: cost.TooSlow | RangeError) -> Route:
+        """The route to take if `route` had to be given up."""
+        raise error
+
+
+def solve(problem: Problem) -> tuple[Route, Solution | None]:
+    """The last route and its solution, which is None if the data doesn't vary."""
+    route, solution = problem.first_route(), None
+    while True:
+        try:
+            operator = problem.operator(route, solution)
+            if operator is None:
+                return route, None
+            pairs = _pairs(problem, route, operator, solution)
+        except (cost.TooSlow, RangeError) as error:
+            route = problem.fallback(route, error)
+            continue
+        solution = problem.checked(route, operator, pairs)
+        if (next_route := problem.next_route(solution)) is None:
+            return route, solution
+        route = next_route
+
+
+def _pairs(problem: Problem, route: Route, operator: Operator, previous: Solution | None) -> Pairs:
+    solver, goal = route.solver, problem.goal
+    if solver is EIGH:
+        assert isinstance(operator, Matrix)
+        start = previous.pairs.vectors if previous and route.refinements else None
+        return _cheapest_eigh(operator, goal, start)
+    if not solver.is_iterative:
+        return solver.solve(operator, goal)
+    # A more precise route goes on from the result at hand.
+    start, history = (previous.pairs.vectors, previous.pairs.history) if previous else (None, ())
+    goal = goal._replace(max_iter=max(1, goal.max_iter - len(history)))
+    start = problem.start(route) if start is None else start
+    pairs = solver.solve(operator, goal, start, problem.monitor(route))
+    return pairs._replace(history=history + pairs.history)
+
+
+def _cheapest_eigh(matrix: Matrix, goal: Goal, start: Array | None) -> Pairs:
+    """A few Krylov steps or float32 may do, and cost far less than LAPACK in float64."""
+    backend, size = matrix.backend, matrix.size
+    is_first_estimate = matrix.is_low_precision and start is None
+    if is_first_estimate:
+        goal = goal._replace(tol=max(goal.tol, default_tol("float32")), dtype="float32")
+    count = goal.n_wanted if isinstance(goal.n_wanted, int) else size
+    count = count if start is None else min(count, start.shape[1])
+    dtype = cost.eigh_dtype(size, is_first_estimate)
+    seconds = cost.eigh_seconds(backend, size, count, dtype)
+
+    pairs = None
+    if cost.held_krylov_seconds(backend, size, count, start is not None) < seconds:
+        tighter = goal._replace(tol=_TIGHTER * goal.tol, max_iter=MAX_ITER)
+        limit = cost.TimeLimit(seconds, partial(cost.held_step_seconds, backend, size))
+        with suppress(cost.TooSlow):
+            pairs = KRYLOV.solve(matrix, tighter, start, limit)
+    with backend.serial_work(seconds):
+        if pairs is None and dtype == "float32":
+            pairs = EIGH.solve(matrix, goal, dtype)
+        if pairs is None or _needs_float64(pairs, goal, is_first_estimate):
+            pairs = EIGH.solve(matrix, goal)
+    return pairs._replace(history=pairs.history[-1:])
+
+
+def _needs_float64(pairs: Pairs, goal: Goal, can_be_refined: bool) -> bool:
+    room = goal.room(pairs.values, pairs.rounding_errors)
+    if can_be_refined and (room < 0).any():
+        return False  # The matrix itself falls short, so solving it better would not help.
+    return bool((pairs.solver_errors.residual > room).any())

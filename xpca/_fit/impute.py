@@ -6,15 +6,16 @@ Each round fits the data as the last round's model completes it, until the model
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from xpca._accuracy import allowed_residual, default_tol
+from xpca._accuracy import allowed_residual
 from xpca._backend import backend_of, to_numpy
+from xpca._errors import InputError, Message, Option
 from xpca._fit.anderson import DEPTH, Anderson
+from xpca._fit.data import fit_data
 from xpca._model.gaps import Completion, Gaussian
 from xpca._model.model import Model
 from xpca._options import Options
@@ -27,18 +28,16 @@ _OF_TOLERANCE = 0.25
 _NAMED_COLUMNS = 5
 
 
-def fit_with_gaps(
-    source: Source, options: Options, fit_complete: Callable[[Source, Options], Model]
-) -> Model:
+def fit_with_gaps(source: Source, options: Options) -> Model:
     started = time.perf_counter()
     count = _checked_count(source, options)
     survey = _survey(source, count)
     if not survey.gaps:
-        model = fit_complete(source, replace(options, missing="error"))
+        model = fit_data(source, replace(options, missing="error"))
         report = replace(model.report, passes=model.report.passes + 1)
         return replace(model, options=options, report=report)
 
-    tol, width = options.tol or default_tol(source.layout.dtype), len(survey.mean)
+    tol, width = options.tolerance(source.layout.dtype), len(survey.mean)
     used = Gaussian(survey.mean, np.ones(width), np.zeros((width, count)), 0.0)
     extrapolate: _Extrapolation | None = None
     passes, change, history = 1, 1.0, []
@@ -46,7 +45,7 @@ def fit_with_gaps(
         own_tol = max(_OF_TOLERANCE * tol, _OF_CHANGE * min(change, 1.0))
         completed = Completion(used).over(source)
         model = _moved(
-            fit_complete(completed, replace(options, missing="error", tol=own_tol)), used.mean
+            fit_data(completed, replace(options, missing="error", tol=own_tol)), used.mean
         )
         passes += model.report.passes
         history.append(float(model.variances.sum()))
@@ -64,10 +63,11 @@ def fit_with_gaps(
             used = extrapolate(used, found)
 
     converged = bool(residuals.max() <= tol)
-    shortfall = (
+    shortfall = Message(
         f"The filled values were still changing after {len(history)} rounds: the largest residual "
-        f"is {residuals.max():.1e}, and tol is {tol:g}. Raise max_iter or tol, or ask for fewer "
-        "components: those that are only noise settle slowly."
+        f"is {residuals.max():.1e}, with ",
+        *(Option("tol", tol), ". Raise ", Option("max_iter"), " or ", Option("tol")),
+        ", or ask for fewer components: those that are only noise settle slowly.",
     )
     report = replace(
         model.report,
@@ -85,15 +85,17 @@ def fit_with_gaps(
 
 def _checked_count(source: Source, options: Options) -> int:
     if source.layout.density is not None:
-        raise ValueError(
-            "missing='impute' needs dense data: in a sparse matrix, an absent entry is a zero and "
-            "not a gap. Pass a dense array with NaN in the gaps."
+        raise InputError(
+            Option("missing", "impute"),
+            " needs dense data: in a sparse matrix, an absent entry is a zero and "
+            "not a gap. Pass a dense array with NaN in the gaps.",
         )
     count = options.n_components
     if not isinstance(count, int):
-        raise ValueError(
-            f"missing='impute' needs a count of components, not n_components={count!r}, because "
-            "the filled values depend on it. Pass a whole number."
+        raise InputError(
+            *(Option("missing", "impute"), " needs a count of components, not "),
+            Option("n_components", count),
+            ", because the filled values depend on it. Pass a whole number.",
         )
     # The first fit refuses a larger count.
     return min(count, source.layout.n_columns)
@@ -121,7 +123,7 @@ def _survey(source: Source, count: int) -> _Survey:
     if len(empty) and survey.weighted:
         named = [repr(layout.names[j]) if layout.names else str(j) for j in empty[:_NAMED_COLUMNS]]
         others = f" and {len(empty) - len(named)} more" if len(empty) > len(named) else ""
-        raise ValueError(
+        raise InputError(
             f"No value is observed in column {', '.join(named)}{others}, so there is nothing to "
             "fill the gaps from. Drop empty columns."
         )

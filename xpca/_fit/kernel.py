@@ -10,11 +10,8 @@ import numpy as np
 from xpca._accuracy import Goal, Pairs, allowed_residual, default_tol
 from xpca._backend import backend_of, to_numpy
 from xpca._fit.assembly import signed
-from xpca._fit.planner import BLOCKS
-from xpca._fit.routes import METHODS
 from xpca._model.kernel import KernelModel
 from xpca._model.model import Report
-from xpca._operators import cost
 from xpca._operators.base import Operator
 from xpca._operators.held import Factor, Matrix
 from xpca._operators.kernel import CentredKernel, centred, prepared_bytes, scratch_bytes
@@ -22,13 +19,17 @@ from xpca._operators.kernels import Kernel, KernelOptions, Linear, kernel_for
 from xpca._operators.orthonormal import completed
 from xpca._operators.preprocessing import too_few_rows
 from xpca._operators.tiles import require_finite
+from xpca._operators.work import mapping_work
 from xpca._options import Options
+from xpca._solvers import GRADIENT, KRYLOV
 from xpca._solvers.eigh import eigh
-from xpca._solvers.iteration import iterate
+from xpca._solvers.search import block_width
 from xpca._solvers.svd import svd
 from xpca._sources import Block, Source
 from xpca._types import EPSILON, Array, Float
 
+BLOCKS = {solver.name: solver.blocks for solver in (KRYLOV, GRADIENT)}
+METHODS = {solver.name: solver.solve for solver in (KRYLOV, GRADIENT)}
 # Up to this many of the iteration's blocks in size, a matrix is faster decomposed than iterated on.
 _DIRECT_BLOCKS = 16
 # Float64 arrays at the peak, of the size of the matrix, the iteration's block and the result.
@@ -70,20 +71,22 @@ def fit_kernel(
         source.resources.backend.float64_backend,
     )
     goal = _goal(layout.n_rows or 0, options, layout.dtype)
-    route = _route(source, kernel_options.is_linear, options.solver, goal.most, keep_zeros)
+    route = _route(source, kernel_options.is_linear, options.solver, goal.max_count, keep_zeros)
     stored = _finite_rows(source)
     rows, iterated = backend.asarray(stored, "float64"), route.solver in METHODS
     kernel = kernel_for(kernel_options, backend, rows, iterated and layout.dtype == "float32")
     if kernel is None:
         empty = np.zeros((len(stored), 0))
-        found = _Found(empty[0], backend.asarray(empty), empty, empty, np.zeros(goal.most), (0.0,))
+        found = _Found(
+            empty[0], backend.asarray(empty), empty, empty, np.zeros(goal.max_count), (0.0,)
+        )
     elif isinstance(kernel, Linear):
         found = _solve_linear(kernel.prepared(backend, rows).left, route.solver, goal)
     else:
         operator = CentredKernel(kernel, rows, source.resources, route.held_bytes, iterated)
         found = _solve_tiled(operator, kernel, route.solver, goal)
 
-    count = goal.most if keep_zeros else len(found.values)
+    count = goal.max_count if keep_zeros else len(found.values)
     solved = found.vectors[:, : min(count, found.vectors.shape[1])]
     unsigned = to_numpy(completed(backend, solved, count, "float64", goal.seed))
     vectors = signed(unsigned.T.copy()).T
@@ -115,7 +118,7 @@ def _route(source: Source, is_linear: bool, asked: str, count: int, keep_zeros: 
     size, width = source.layout.n_rows or 0, source.layout.n_columns
     budget, scratch = source.resources.budget, scratch_bytes(source.resources.backend)
     rank, direct = (min(size, width), "svd") if is_linear else (size, "eigh")
-    block = cost.block_width(min(count, rank), size)
+    block = block_width(min(count, rank), size)
     results = _RESULT_COPIES * (count if keep_zeros else min(count, rank))
 
     def held_bytes(solver: str) -> float:
@@ -145,7 +148,7 @@ def _finite_rows(source: Source) -> np.ndarray:
         require_finite(block, source.layout.names, can_impute=False)
         return to_numpy(block.values)
 
-    work = cost.mapping_work(source, 1, "float64")
+    work = mapping_work(source, 1, "float64")
     source.map(checked, lambda _, rows: parts.append(rows), work)
     return np.concatenate(parts, dtype=source.layout.dtype, casting="unsafe")
 
@@ -154,9 +157,9 @@ def _solve_linear(features: Array, solver: str, goal: Goal) -> _Found:
     """The kernel is FFᵀ for the n × d `features`, so no tile of it is ever needed."""
     backend = backend_of(features)
     length = float(backend.xp.linalg.matrix_norm(features))
-    operator, count = Factor(features.mT / length), min(goal.most, *features.shape)
-    part = goal._replace(n_wanted=count, most=count)
-    pairs = iterate(METHODS[solver], operator, part) if solver in METHODS else svd(operator, part)
+    operator, count = Factor(features.mT / length), min(goal.max_count, *features.shape)
+    part = goal._replace(n_wanted=count, max_count=count)
+    pairs = METHODS[solver](operator, part) if solver in METHODS else svd(operator, part)
     values, vectors, residuals = _judged(operator, pairs, goal)
     weights = operator.factor @ (vectors[:, : len(values)] / backend.asarray(np.sqrt(values)))
     history = tuple(length**2 * total for total in pairs.history)
@@ -174,10 +177,10 @@ def _solve_tiled(operator: CentredKernel, kernel: Kernel, solver: str, goal: Goa
     backend = operator.backend
     note = ""
     if solver in METHODS:
-        pairs = iterate(METHODS[solver], operator, goal)
+        pairs = METHODS[solver](operator, goal)
         note = "; tiles are kept" if operator.keeps else "; tiles are made again for each product"
     else:
-        pairs = eigh(Matrix(operator.whole(), EPSILON["float64"], operator.size), goal)
+        pairs = eigh(Matrix(operator.whole(), operator.errors), goal)
     values, vectors, residuals = _judged(operator, pairs, goal)
     unit = operator.unit * kernel.unit
     factors = backend.asarray(kernel.unit / np.sqrt(values * unit))
@@ -193,12 +196,12 @@ def _solve_tiled(operator: CentredKernel, kernel: Kernel, solver: str, goal: Goa
 def _judged(operator: Operator, pairs: Pairs, goal: Goal) -> tuple[np.ndarray, Array, np.ndarray]:
     """The values that are more than rounding, all vectors, and each wanted pair's residual."""
     values, largest, vectors = pairs.values, pairs.values[0], pairs.vectors[:, : len(pairs.values)]
-    rounding = operator.errors(values, vectors).residual
+    rounding = pairs.rounding_errors.residual
     live = values[values > np.maximum(_NEGLIGIBLE * largest, 2 * rounding)]
-    errors = pairs.residuals + rounding + (values - _widened(live, len(values)))
+    errors = pairs.solver_errors.residual + rounding + (values - _widened(live, len(values)))
     # Past a linear kernel's rank, a vector has only what the others failed to keep out.
-    errors = np.pad(errors, (0, goal.most - len(values)), constant_values=errors.max())
-    allowed = allowed_residual(_widened(live, goal.most), largest, goal.tol, goal.dtype)
+    errors = np.pad(errors, (0, goal.max_count - len(values)), constant_values=errors.max())
+    allowed = allowed_residual(_widened(live, goal.max_count), largest, goal.tol, goal.dtype)
     excess = (errors + EPSILON[goal.dtype] * largest) / (allowed + _NEGLIGIBLE * largest)
     return live, vectors, goal.tol * excess
 

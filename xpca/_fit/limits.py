@@ -12,17 +12,18 @@ from scipy import special
 from xpca._accuracy import negligible_variance
 from xpca._backend import to_numpy
 from xpca._backend.cpu.threads import BLAS_THREADS
-from xpca._fit.driver import fit_complete
+from xpca._fit.data import fit_data
 from xpca._fit.quantiles import hotelling_limit, limits_from_spectrum
 from xpca._model.apply import HotellingT2, SquaredErrors
 from xpca._model.gaps import Completion
 from xpca._model.model import ROUNDING_MARGIN, Model
-from xpca._operators import cost
+from xpca._operators.covariance import held_covariance
 from xpca._operators.gram import Gram
 from xpca._operators.held import Factor, Matrix
-from xpca._operators.moments import Form
-from xpca._operators.preprocessing import Standardising, take_moments
-from xpca._operators.sides import held_covariance
+from xpca._operators.moments import Form, take_moments
+from xpca._operators.preprocessing import Preprocessing
+from xpca._operators.sums import Arithmetic
+from xpca._operators.work import moments_work
 from xpca._options import Options
 from xpca._sources import Block, Source, Work
 from xpca._sources.mapped import MappedSource
@@ -31,6 +32,7 @@ from xpca._types import EPSILON
 
 # Past this size, the whole spectrum costs more than a second fit.
 _LARGEST_SPECTRUM = 4000
+_FLOAT64 = Arithmetic("float64")
 _HELD_OUT_SHARE = 0.1
 _FEWEST_TO_HOLD_OUT = 1000
 # With more rows than this, the scales' own error is small, and a formula allows for it.
@@ -46,11 +48,11 @@ def control_limits(model: Model, alpha: float, source: Source | None) -> tuple[f
         raise ValueError(f"alpha must be a share of rows between 0 and 1, not {alpha!r}.")
     alpha = float(alpha)
     if model.moments is not None:
-        standardising = Standardising.of(model.moments, model.scale is not None)
-        if not standardising.max_rank:
+        preprocessing = Preprocessing.of(model.moments, model.options)
+        if not preprocessing.max_rank:
             return 0.0, model.rounding_limit()
         return _from_operator(
-            model, alpha, held_covariance(model.moments, standardising), standardising
+            model, alpha, held_covariance(model.moments, preprocessing), preprocessing
         )
     if source is None:
         raise ValueError(
@@ -66,9 +68,11 @@ def _from_rows(model: Model, alpha: float, source: Source) -> tuple[float, float
     scale, origin = model.scale is not None, np.zeros(len(model.mean))
     if model.options.missing == "impute" and source.layout.density is None:
         source, origin = Completion(model).over(source), model.mean
-    standardising = Standardising.of(take_moments(source, "columns", "float64", scale), scale)
-    _require_training_data(model, standardising, origin)
-    if not standardising.max_rank:
+    preprocessing = Preprocessing.of(
+        take_moments(source, "columns", _FLOAT64, scale), model.options
+    )
+    _require_training_data(model, preprocessing, origin)
+    if not preprocessing.max_rank:
         return 0.0, model.rounding_limit()
 
     n_rows, width = model.n_samples, len(model.mean)
@@ -77,19 +81,19 @@ def _from_rows(model: Model, alpha: float, source: Source) -> tuple[float, float
     side = turned or source
     steep = 1 - model.ratios.sum() < _RESOLVED * EPSILON[model.dtype]
     form: Form = "factor" if steep or (turned is None and width > n_rows) else "scatter"
-    needed = least_bytes(cost.moments_work(side, form, "float64"), side.layout.n_columns)
+    needed = least_bytes(moments_work(side, form, _FLOAT64), side.layout.n_columns)
     budget = source.resources.budget
     if not (affordable and budget.allows(needed)) and n_rows >= _FEWEST_TO_HOLD_OUT:
         return _from_held_out(model, alpha, source)
     budget.require(needed, "control_limits", "fit on fewer columns")
     if turned is None:
-        operator = held_covariance(take_moments(source, form, "float64", scale), standardising)
-        return _from_operator(model, alpha, operator, standardising)
-    operator = Gram(turned, standardising, source.weights).held("float64", form == "factor")
-    return _from_operator(model, alpha, operator, standardising)
+        operator = held_covariance(take_moments(source, form, _FLOAT64, scale), preprocessing)
+        return _from_operator(model, alpha, operator, preprocessing)
+    operator = Gram(turned, preprocessing, source.weights).held(form, _FLOAT64)
+    return _from_operator(model, alpha, operator, preprocessing)
 
 
-def _require_training_data(model: Model, given: Standardising, origin: np.ndarray) -> None:
+def _require_training_data(model: Model, given: Preprocessing, origin: np.ndarray) -> None:
     variances = model.column_variances
     moved = np.abs(given.columns.mean + (origin - model.mean)) - 4 * np.spacing(np.abs(model.mean))
     same = (moved <= _SAME_DATA * np.sqrt(variances)).all()
@@ -98,7 +102,9 @@ def _require_training_data(model: Model, given: Standardising, origin: np.ndarra
     unsettled = model.options.missing == "impute" and (
         model.options.tol or not model.report.converged
     )
-    if given.columns.n_rows != model.n_samples or not (same or unsettled):
+    if model.n_samples not in (given.columns.counted, given.columns.n_rows) or not (
+        same or unsettled
+    ):
         raise ValueError(
             f"X isn't the data that this model was fitted on ({model.n_samples:,} rows): its count "
             "of rows, means or variances differ. Pass the training data, with the same "
@@ -107,13 +113,13 @@ def _require_training_data(model: Model, given: Standardising, origin: np.ndarra
 
 
 def _from_operator(
-    model: Model, alpha: float, operator: Matrix | Factor, standardising: Standardising
+    model: Model, alpha: float, operator: Matrix | Factor, preprocessing: Preprocessing
 ) -> tuple[float, float]:
-    count, columns = int(np.count_nonzero(model.variances)), standardising.columns
+    count, columns = int(np.count_nonzero(model.variances)), preprocessing.columns
     # Weights count as so many equal rows as would leave the mean as uncertain.
     freedom = max(columns.freedom / (1 - columns.freedom), count)
-    size, width = standardising.max_rank, len(model.mean)
-    shares, hidden = _spectrum(operator, count)
+    size, width = preprocessing.max_rank, len(model.mean)
+    shares, hidden = _spectrum(operator, count, columns.rounding.relative_error(columns.squares))
     shares = shares[:size]
     shares = shares[shares > negligible_variance(shares[0], "float64")]
     if len(shares) >= columns.counted - 1 and count > columns.counted - 3 and count < width:
@@ -122,7 +128,7 @@ def _from_operator(
             "row's error. Fit fewer components."
         )
     if len(shares) <= count:
-        error = model.rounding_limit() + ROUNDING_MARGIN * hidden * standardising.trace
+        error = model.rounding_limit() + ROUNDING_MARGIN * hidden * preprocessing.trace
         return hotelling_limit(count, freedom, alpha), error
     freedom = max(freedom, len(shares), count + 2)
     refits = model.scale is not None and freedom <= _MOST_ROWS_TO_REFIT
@@ -134,24 +140,24 @@ def _from_operator(
         noise = np.maximum(model.column_variances / model.scale**2 - (model.loadings**2).sum(1), 0)
         error *= 1 + 2 * (noise @ noise) / ((noise.sum() or 1) * max(freedom - 2, 1))
     return t2, max(
-        error * standardising.trace, negligible_variance(standardising.trace, model.dtype)
+        error * preprocessing.trace, negligible_variance(preprocessing.trace, model.dtype)
     )
 
 
-def _spectrum(operator: Matrix | Factor, count: int) -> tuple[np.ndarray, float]:
+def _spectrum(operator: Matrix | Factor, count: int, rounding: float) -> tuple[np.ndarray, float]:
     """Falling eigenvalues, and what rounding may hide of them."""
     backend, hidden = operator.backend, 0.0
     if isinstance(operator, Matrix):
         values = to_numpy(backend.xp.linalg.eigvalsh(operator.matrix))[::-1]
-        if values[count:].sum() > _RESOLVED * operator.rounding:
+        if values[count:].sum() > _RESOLVED * rounding:
             return values, hidden
         # Entries round in proportion to their columns' spreads, so rounding is told apart there.
         matrix = to_numpy(operator.matrix)
         spreads = np.sqrt(np.abs(matrix.diagonal()))
         units = np.where(spreads > 0, spreads, 1)
         values, vectors = np.linalg.eigh(matrix / np.outer(units, units))
-        real = values > 4 * operator.rounding * values[-1]
-        hidden = operator.rounding * float(np.any(~real[np.count_nonzero(spreads == 0) :]))
+        real = values > 4 * rounding * values[-1]
+        hidden = rounding * float(np.any(~real[np.count_nonzero(spreads == 0) :]))
         factor = (vectors[:, real] * np.sqrt(values[real])).T * spreads
     else:
         factor = to_numpy(operator.factor)
@@ -194,7 +200,7 @@ def _from_held_out(model: Model, alpha: float, source: Source) -> tuple[float, f
     """Fit again without some rows, and match a gamma law to those rows' first three moments."""
     count = int(np.count_nonzero(model.variances))
     options = Options(count, scale=model.scale is not None, tol=model.options.tol)
-    refit = fit_complete(MappedSource(source, _without_held_out, Work(0, row_bytes=32)), options)
+    refit = fit_data(MappedSource(source, _without_held_out, Work(0, row_bytes=32)), options)
     refit, units = replace(refit, moments=None), np.array([count, model.total_variance])
     f = _BlockPowers(HotellingT2(refit), SquaredErrors(refit), units)
     sums = source.reduce(f, _add_powers, f.errors.work(source)).sums

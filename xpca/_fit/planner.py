@@ -1,176 +1,206 @@
-"""Which route a fit takes, and why. The choice counts operations and never reads a clock."""
+"""Which route a fit of data takes first, and which next if its result misses the contract."""
 
 import math
 from functools import cached_property
-from typing import NamedTuple
 
-from xpca._accuracy import default_tol
-from xpca._operators import cost
+from xpca._accuracy import allowed_residual, allowed_variance_error
+from xpca._errors import Message, Option
+from xpca._fit import cost
+from xpca._fit.driver import Solution
+from xpca._fit.route import Route
+from xpca._operators.rounding import DEVIATIONS
+from xpca._operators.sums import Arithmetic
+from xpca._operators.work import mapping_work, moments_work
 from xpca._options import COUNT_RULES, Options
-from xpca._sources import Source, Work
+from xpca._solvers import EIGH, GRADIENT, KRYLOV, SOLVERS, SVD, Solver
+from xpca._solvers.search import FIRST_COUNT, block_width
+from xpca._sources import Source
 from xpca._sources.schedule import least_bytes
-from xpca._types import EPSILON, Precision
+from xpca._types import BYTES, EPSILON, Float
 
-STATE_COLUMNS = 256
-"""Up to this width, `auto` leaves the model its d × d state, which costs half a megabyte."""
-BLOCKS = {"krylov": cost.BASIS_BLOCKS, "gradient": 3}
-"""The size of each iterative solver's basis."""
+STORED_COLUMNS = 256
+"""Up to this width, `auto` always forms a covariance that is fit to be stored with the model."""
 
 # Under this, checking float32 products costs more than float64 ones would.
 _TINY_SECONDS = 2e-4
+# Under this, even looking for a CPU's low-precision product costs more than it could save.
+_SMALL_SECONDS = 5e-3
 # float32 products reach residuals down to about this many ε.
-_NARROWEST_TOL = 100
+_TIGHTEST_FLOAT32_TOL = 100
+# 16-bit operands err by about this share of a column's spread.
+_LOW_PRECISION_ERROR = 2.0**-12
+# float32 products are at least this many times as accurate as those.
+_FLOAT32_GAIN = 30
+_MOST_REFINEMENTS = 2
 # An input of unknown length is taken to be tall. Up to this width, being wrong costs little.
 _WIDEST_GUESS = 4096
 # A sparse transpose is a copy, which pays only where it shrinks the problem this much.
 _SPARSE_WIDE = 4
 # A fraction may need far fewer components than guessed. Trying is worth this share of the time.
 _TRIAL_SHARE = 0.15
-_TRIAL_COUNT = 16
-# Passes in full precision that follow a rough solution.
-_REFINING_STEPS = 2
 # Sides this close leave variances under a ten-millionth of the largest, on a 1/i spectrum.
 _NEARLY_SQUARE = 0.02
 _EULER = 0.5772
 
 
-class Route(NamedTuple):
-    solver: str
-    gram: bool
-    """Whether it decomposes the n × n Gram matrix in place of the d × d covariance."""
-    precision: Precision
-    reason: str = ""
-    rough: Precision | None = None
-    """The products of a first stage, whose result `precision` then refine."""
-    time_limit: float = math.inf
-    """Nominal seconds of iterating, past which a direct route is cheaper."""
-
-    @property
-    def one_pass(self) -> bool:
-        """Whether the pass that takes the moments is the only one."""
-        return self.solver not in BLOCKS and not self.gram and self.rough is None
-
-
-def require_solver_counts(options: Options) -> None:
-    """Refuse a rule for the count that the named solver can't serve."""
-    if options.solver in BLOCKS and options.n_components in COUNT_RULES:
-        raise ValueError(
-            f"n_components={options.n_components!r} needs the whole spectrum, which "
-            f"solver={options.solver!r} doesn't compute. Use solver='auto', 'eigh' or 'svd'."
-        )
-
-
 def needs_length(source: Source, options: Options) -> bool:
     """Whether the rows must be counted before a route can be chosen."""
-    layout = source.layout
-    if layout.n_rows is not None or options.solver in ("eigh", "svd"):
-        return False
-    work = cost.moments_work(source, "scatter", layout.dtype)
+    layout, solver = source.layout, SOLVERS.get(options.solver)
+    if layout.n_rows is not None or solver is not None:
+        return layout.n_rows is None and solver is not None and solver.is_iterative
+    work = moments_work(source, "scatter", Arithmetic(layout.dtype))
     fits = source.resources.budget.allows(2 * least_bytes(work, layout.n_columns))
-    return options.solver != "auto" or layout.n_columns > _WIDEST_GUESS or not fits
+    return layout.n_columns > _WIDEST_GUESS or not fits
+
+
+def likely_count(wanted: int | float | str | None, most: int) -> int:
+    if isinstance(wanted, float):
+        # Where variances fall like 1/i, their running sum is ln k + γ.
+        return math.ceil(math.exp(wanted * (math.log(most) + _EULER) - _EULER))
+    return min(most, wanted) if isinstance(wanted, int) else most
 
 
 class Planner:
     def __init__(self, source: Source, options: Options, n_rows: int | None) -> None:
-        self.source = source
-        self.options = options
-        self.backend = source.resources.backend
-        self.width = source.layout.n_columns
-        self.known = n_rows is not None
-        self.length = n_rows or 100 * self.width
-        self.count = self._likely_count()
+        self.source, self._options = source, options
+        self._backend, self._layout = source.resources.backend, source.layout
+        self._named = SOLVERS.get(options.solver)
+        self._knows_length, self._n_columns = n_rows is not None, source.layout.n_columns
+        self._n_rows = n_rows or 100 * self._n_columns
+        self._count = likely_count(options.n_components, min(self._n_rows, self._n_columns))
+        self._tol = options.tolerance(source.layout.dtype)
 
     @cached_property
     def transposed(self) -> Source | None:
         """The source of column blocks, if the data is wide and has one."""
-        margin = 1 if self.source.layout.density is None else _SPARSE_WIDE
-        return self.source.transposed() if self.width > margin * self.length else None
+        margin = 1 if self._layout.density is None else _SPARSE_WIDE
+        return self.source.transposed() if self._n_columns > margin * self._n_rows else None
 
     def first(self) -> Route:
-        """The route to start on. Raises BudgetError if none fits."""
-        solver, precision = self.options.solver, self._products()
-        whole_spectrum = self.options.n_components in COUNT_RULES
-        if solver == "auto" and self.width <= STATE_COLUMNS and (small := self._small(precision)):
-            return self._with_rough_stage(small)
-        if solver != "auto":
-            route = self._route(solver, precision, f"solver={solver!r} was asked for")
-        elif self._wants_tiny_variances() and self._fits(
-            exact := self._route("svd", precision, "")
-        ):
-            route = exact._replace(reason="a square matrix's last variances need the SVD")
-        elif whole_spectrum or not self.known:
-            why = "the count needs the whole spectrum" if whole_spectrum else "one pass suffices"
-            route = self._direct(precision, why)
+        """Raises BudgetError if no route fits."""
+        by_rule, dtype = self._options.n_components in COUNT_RULES, self._first_dtype()
+        remedy: str = "ask for fewer components"
+        if self._named:
+            asked = Message(Option("solver", self._named.name), " was asked for")
+            route = self._fastest_form(self._route(self._named, dtype, asked))
+            if not self._named.is_iterative:
+                remedy = Message("use ", Option("solver", "auto"), " with few components")
+        elif small := self._small(dtype):
+            route = self._fastest_form(small)
+        elif self._is_nearly_singular() and self._fits(factored := self._route(SVD, dtype)):
+            route = factored._replace(reason="a square matrix's last variances need the SVD")
+        elif by_rule or not self._knows_length:
+            why = "the count needs the whole spectrum" if by_rule else "one pass suffices"
+            route = self._fastest_form(self._direct(dtype, why))
         else:
-            route = self._cheapest(precision)
-        remedy = "ask for a count of components, and fewer" if whole_spectrum else self._remedy()
+            route = self._cheapest(dtype)
+        remedy = "ask for a count of components, and fewer" if by_rule else remedy
         self.source.resources.budget.require(self._bytes(route), "This fit", remedy)
-        return self._with_rough_stage(route)
+        return route
 
-    def instead_of(self, route: Route) -> Route | None:
-        """The direct route to take where iterating is too slow, if any is allowed."""
-        if route.solver == "eigh":
-            return route._replace(rough=None, reason="refining the rough result was too slow")
-        direct = self._direct(route.precision, "the spectrum is too flat for iterating to pay")
-        return direct if self.options.solver == "auto" and self._fits(direct) else None
+    def direct_instead(self, route: Route) -> Route | None:
+        """The route to take where iterating is too slow, if any is allowed."""
+        why = "the spectrum is too flat for iterating to pay"
+        direct = self._fastest_form(self._direct(route.arithmetic.dtype, why))
+        return direct if self._named is None and self._fits(direct) else None
 
-    def stronger(self, route: Route) -> Route | None:
-        """The route that resolves smaller variances than `route` did, if any is allowed."""
-        why = f"the smallest variances lie below what {route.precision} products resolve"
-        if route.precision != "float64":
+    def in_float64(self, route: Route, why: str) -> Route:
+        arithmetic = Arithmetic("float64", seed=self._options.seed)
+        return route._replace(arithmetic=arithmetic, reason=why, refinements=0)
+
+    def more_precise(self, missed: Solution, has_gap: bool) -> Route | None:
+        """The next route after a miss, if any is allowed.
+
+        `has_gap` says that no pair outside the solution could be among the true leading ones.
+        """
+        route, arithmetic = missed.route, missed.route.arithmetic
+        if route.solver is SVD:
+            return None
+        is_float64 = arithmetic.dtype == "float64" and not arithmetic.low
+        if is_float64 and (factored := self._factored(missed)):
+            return factored
+        if is_float64 and arithmetic.measured and not route.refinements:
+            return None
+
+        excess = missed.verdict.residuals.max() / self._tol
+        near_miss = arithmetic.low and arithmetic.dtype == "float32" and excess < _FLOAT32_GAIN
+        dtype: Float = "float32" if near_miss else "float64"
+        route = route._replace(arithmetic=Arithmetic(dtype, seed=self._options.seed))
+        why = Message(route.reason, "; then ")
+        if route.solver.is_iterative:
+            return route._replace(reason=Message(why, f"refined in {dtype}"))
+        if has_gap and self._should_refine(route, missed.pairs.vectors.shape[1]):
             return route._replace(
-                precision="float64", rough=None, reason=f"{why}; redone in float64"
+                reason=Message(why, f"refined in {dtype}"), refinements=route.refinements + 1
             )
-        exact = self._route("svd", "float64", why)
-        allowed = self.options.solver == "auto" and route.solver != "svd"
-        return exact if allowed and self._fits(exact) else None
+        return route._replace(reason=Message(why, f"formed again in {dtype}"), refinements=0)
 
-    def keeps_state(self, route: Route) -> bool:
-        if route.solver in BLOCKS or route.gram:
+    def step_seconds(self, route: Route, width: int) -> float:
+        return cost.step_seconds(*self._side(route), route.arithmetic.dtype, width)
+
+    def _factored(self, missed: Solution) -> Route | None:
+        """The SVD, if it is allowed, and no float64 covariance would resolve the variances."""
+        route, values, dtype = missed.route, missed.pairs.values, self._layout.dtype
+        allowed = allowed_variance_error(values[-1], values[0], self._tol, dtype)
+        is_last = route.arithmetic.measured and not route.refinements
+        if self._named or not (is_last or allowed < EPSILON["float64"] * values[0]):
+            return None
+        why = "the smallest variances lie below what float64 products resolve"
+        factored = self._route(SVD, "float64", why)
+        return factored if self._fits(factored) else None
+
+    def _should_refine(self, route: Route, width: int) -> bool:
+        """Whether correcting the held matrix along `width` axes beats forming it again."""
+        if self._must_store(route) or route.refinements >= _MOST_REFINEMENTS:
             return False
-        named = self.options.solver != "auto"
-        return self.width <= STATE_COLUMNS or (named and self.length >= self.width)
+        cheaper = self.step_seconds(route, width) < self._pass_seconds(route)
+        return cheaper and self._fits(route._replace(solver=GRADIENT))
 
-    def _likely_count(self) -> int:
-        wanted, most = self.options.n_components, min(self.length, self.width)
-        if isinstance(wanted, float):
-            # Where variances fall like 1/i, their running sum is ln k + γ.
-            return math.ceil(math.exp(wanted * (math.log(most) + _EULER) - _EULER))
-        return min(most, wanted) if isinstance(wanted, int) else most
+    def _must_store(self, route: Route) -> bool:
+        """Whether the model is promised a covariance that `partial_fit` can go on from."""
+        promised = self._n_columns <= STORED_COLUMNS or self._named is not None
+        return promised and not route.gram
 
-    def _products(self) -> Precision:
-        dtype = self.source.layout.dtype
-        tight = (self.options.tol or default_tol(dtype)) < _NARROWEST_TOL * EPSILON["float32"]
-        operations = self.length * self.width * min(self.length, self.width)
-        tiny = self.known and operations / self.backend.rates.flops["float64"] < _TINY_SECONDS
-        return "float64" if tight or (tiny and self.backend.is_host) else dtype
+    def _first_dtype(self) -> Float:
+        if self._tol < _TIGHTEST_FLOAT32_TOL * EPSILON["float32"]:
+            return "float64"
+        operations = self._n_rows * self._n_columns * min(self._n_rows, self._n_columns)
+        is_tiny = operations / self._backend.rates.flops["float64"] < _TINY_SECONDS
+        is_tiny = is_tiny and self._knows_length and self._backend.is_host
+        return "float64" if is_tiny else self._layout.dtype
 
-    def _route(self, solver: str, precision: Precision, reason: str) -> Route:
-        precision = "float64" if solver == "svd" else precision
-        return Route(solver, self.transposed is not None, precision, reason)
+    def _route(self, solver: Solver, dtype: Float, reason: str = "") -> Route:
+        # The worst case of float64 products is small enough, unless small variances are wanted.
+        is_few = 2 * self._count <= min(self._n_rows, self._n_columns)
+        measured = solver.is_iterative or not is_few or self._options.tol is not None
+        dtype = "float64" if solver is SVD else dtype
+        arithmetic = Arithmetic(dtype, measured=measured, seed=self._options.seed)
+        return Route(solver, arithmetic, reason, gram=self.transposed is not None)
 
-    def _small(self, precision: Precision) -> Route | None:
-        why = f"{self.width} columns are few enough to decompose directly"
-        # A wide matrix is its own smallest state.
-        route = Route("eigh", False, precision, why)
-        route = Route("svd", False, "float64", why) if self.length < self.width else route
+    def _small(self, dtype: Float) -> Route | None:
+        if self._n_columns > STORED_COLUMNS:
+            return None
+        # Of wide data, the factor is smaller than the covariance.
+        solver = SVD if self._n_rows < self._n_columns else EIGH
+        why = f"{self._n_columns} columns are few enough to decompose directly"
+        route = self._route(solver, dtype, why)._replace(gram=False)
         return route if self._fits(route) else None
 
-    def _direct(self, precision: Precision, reason: str) -> Route:
+    def _direct(self, dtype: Float, reason: str = "") -> Route:
         # Without column blocks, the factor of wide data is still only n × d.
-        unturned = self.width > 2 * self.length and self.transposed is None
-        return self._route("svd" if unturned else "eigh", precision, reason)
+        is_wide = self._n_columns > 2 * self._n_rows and self.transposed is None
+        return self._route(SVD if is_wide else EIGH, dtype, reason)
 
-    def _wants_tiny_variances(self) -> bool:
-        """A nearly square matrix is nearly singular, by the Marchenko–Pastur law."""
-        gap = abs(self.length - self.width) / self.width
-        everything = self.options.n_components is None and self.source.layout.dtype == "float64"
-        return everything and self.known and gap < _NEARLY_SQUARE
+    def _is_nearly_singular(self) -> bool:
+        """A nearly square matrix is, by the Marchenko–Pastur law."""
+        gap = abs(self._n_rows - self._n_columns) / self._n_columns
+        everything = self._options.n_components is None and self._layout.dtype == "float64"
+        return everything and self._knows_length and gap < _NEARLY_SQUARE
 
-    def _cheapest(self, precision: Precision) -> Route:
-        direct = self._direct(precision, "")
-        routes = [self._route(solver, precision, "") for solver in BLOCKS]
-        iterative = next((route for route in routes if self._fits(route)), None)
+    def _cheapest(self, dtype: Float) -> Route:
+        direct = self._fastest_form(self._direct(dtype))
+        routes = [self._route(solver, dtype) for solver in (KRYLOV, GRADIENT)]
+        iterative = next(filter(self._fits, routes), None)
         if iterative is None:
             smallest = min(direct, *routes, key=self._bytes)
             return smallest._replace(reason="iterating on this many components doesn't fit")
@@ -180,90 +210,88 @@ class Planner:
         if repeated < once:
             why = f"iterating is about {once / repeated:.1f} times cheaper than a direct route"
             return iterative._replace(reason=why, time_limit=once)
-        trial = _TRIAL_SHARE * once
-        fraction = isinstance(self.options.n_components, float)
-        if fraction and self._seconds(iterative, _TRIAL_COUNT) < trial:
+        trial, is_fraction = _TRIAL_SHARE * once, isinstance(self._options.n_components, float)
+        if is_fraction and self._seconds(iterative, FIRST_COUNT) < trial:
             return iterative._replace(reason="few components reach the fraction", time_limit=trial)
         why = f"a direct route is about {repeated / once:.1f} times cheaper than iterating"
         return direct._replace(reason=why)
 
-    def _with_rough_stage(self, route: Route) -> Route:
-        precision, layout = self.options.precision, self.source.layout
-        if precision != "mixed":
+    def _fastest_form(self, route: Route) -> Route:
+        """`route` with the products that are likely to form its matrix soonest."""
+        precision = self._options.precision
+        if route.solver is not EIGH or precision == "full" or self._layout.density is not None:
             return route
-        whole_spectrum = self.options.n_components in (None, *COUNT_RULES)
-        exact = route.solver == "svd" or self.keeps_state(route) or whole_spectrum
-        if exact or layout.density is not None:
-            note = "; this route has no rough stage" if precision == "mixed" else ""
-            return route._replace(reason=route.reason + note)
-        rough: Precision = "float32"
-        full, refining = self._seconds(route), self._route("krylov", route.precision, "")
-        step = self._seconds(refining) / cost.LIKELY_STEPS
-        mixed = self._seconds(route._replace(precision=rough)) + _REFINING_STEPS * step
-        if (precision == "auto" and mixed >= full) or not self._fits(refining):
+        seconds = self._pass_seconds(route)
+        if precision == "auto" and self._backend.is_host and seconds < _SMALL_SECONDS:
             return route
-        time_limit = (
-            route.time_limit if route.solver in BLOCKS else max(full, cost.LIKELY_STEPS * step)
-        )
-        why = f"{route.reason}; {rough} products, refined in {route.precision}"
-        return route._replace(reason=why, rough=rough, time_limit=time_limit)
+        if (product := self._backend.low_precision) is None:
+            return route
+        low = route._replace(arithmetic=route.arithmetic._replace(low=True))
+        # Such a result is always refined, which leaves no covariance that could be stored.
+        if route.arithmetic.dtype == "float64" and self._must_store(low) and not self._is_exact():
+            return route
+        gain = self._seconds(route) - self._seconds(low)
+        wanted = precision == "mixed" or gain > product.least_gain_seconds
+        return low if wanted and self._fits(low) else route
+
+    def _is_exact(self) -> bool:
+        """Whether the low-precision product rounds nothing."""
+        product, size = self._backend.low_precision, self._layout.integer_bytes
+        return bool(product and size and product.is_exact_for(size) and self.source.weights is None)
+
+    def _likely_misses(self, route: Route) -> bool:
+        """Whether the low-precision pass would miss the contract on a 1/i spectrum."""
+        if self._is_exact():
+            return False
+        source, n_terms = self._side(route)
+        size, last = source.layout.n_columns, 1 / self._count
+        trace = math.log(size) + _EULER
+        spread = math.sqrt(2 * last * trace) + DEVIATIONS * math.sqrt(trace / size)
+        error = _LOW_PRECISION_ERROR * spread / math.sqrt(n_terms)
+        return error > allowed_residual(last, 1, self._tol, self._layout.dtype)
 
     def _side(self, route: Route) -> tuple[Source, int]:
         """The source that a route runs over, and its count of rows."""
         if route.gram and self.transposed is not None:
-            return self.transposed, self.width
-        return self.source, self.length
+            return self.transposed, self._n_columns
+        return self.source, self._n_rows
 
-    def _work(self, route: Route, count: int) -> Work:
-        source, _ = self._side(route)
-        if route.solver in BLOCKS:
-            width = cost.block_width(count, source.layout.n_columns)
-            return cost.product_work(source, width, route.precision, BLOCKS[route.solver])
-        form = "factor" if route.solver == "svd" else "scatter"
-        return cost.moments_work(source, form, route.precision)
+    def _pass_seconds(self, route: Route) -> float:
+        source, n_terms = self._side(route)
+        work = cost.pass_work(source, route.solver, route.arithmetic, self._count)
+        return cost.pass_seconds(source, n_terms, work)
 
     def _seconds(self, route: Route, count: int | None = None) -> float:
-        count = count or self.count
-        (source, rows), exact = self._side(route), self.backend.float64_backend
-        size = source.layout.n_columns
-        seconds = cost.pass_seconds(source, rows, self._work(route, count))
-        if route.solver in BLOCKS:
-            step = cost.step_seconds(exact, size, cost.block_width(count, size))
-            seconds = cost.LIKELY_STEPS * (seconds + step)
-        elif route.solver == "svd":
-            # Bidiagonalising and two sets of vectors take about three eigendecompositions.
-            seconds += 3 * exact.rates.eigh_seconds * size * min(size, rows) ** 2
-        else:
-            narrow = cost.solves_narrow(size, source.layout.dtype, EPSILON[route.precision])
-            direct = cost.eigh_seconds(exact, size, count, narrow)
-            seconds += min(direct, cost.matrix_iteration_seconds(exact, size, count))
-        if route.solver in BLOCKS or route.gram:
-            columns = cost.moments_work(self.source, "columns", route.precision)
-            seconds += cost.pass_seconds(self.source, self.length, columns)
-        if route.gram:
-            seconds += cost.pass_seconds(
-                source, rows, cost.mapping_work(source, count, route.precision)
+        count, arithmetic = count or self._count, route.arithmetic
+        source, n_terms = self._side(route)
+        seconds = cost.solve_seconds(source, n_terms, route.solver, arithmetic, count)
+        if arithmetic.low and self._likely_misses(route):
+            size, backend = source.layout.n_columns, self._backend.float64_backend
+            seconds += self.step_seconds(route, block_width(count, size)) + min(
+                cost.eigh_seconds(backend, size, count, "float64"),
+                cost.held_krylov_seconds(backend, size, count, is_warm=True),
             )
+        if route.solver.is_iterative or route.gram:
+            columns = moments_work(self.source, "columns", arithmetic)
+            seconds += cost.pass_seconds(self.source, self._n_rows, columns)
+        if route.gram:
+            lifting = mapping_work(source, count, arithmetic.dtype)
+            seconds += cost.pass_seconds(source, n_terms, lifting)
         return seconds
 
     def _bytes(self, route: Route) -> float:
         source, _ = self._side(route)
         # An iteration towards a fraction starts small, and is checked again as it grows.
-        growing = isinstance(self.options.n_components, float | str)
-        count = min(self.count, _TRIAL_COUNT) if growing else self.count
-        needed = least_bytes(self._work(route, count), source.layout.n_columns)
+        grows = isinstance(self._options.n_components, float | str)
+        count = min(self._count, FIRST_COUNT) if grows else self._count
+        work = cost.pass_work(source, route.solver, route.arithmetic, count)
         # The axes are lifted, made orthonormal and signed.
-        axes = 3 * self.width * count * (4 if route.precision == "float32" else 8)
-        needed = max(needed, axes) + source.buffer_bytes
+        axes = 3 * self._n_columns * count * BYTES[route.arithmetic.dtype]
+        needed = max(least_bytes(work, source.layout.n_columns), axes) + source.buffer_bytes
         if not route.gram:
             return needed
-        measuring = least_bytes(cost.moments_work(self.source, "columns", "float64"), self.width)
-        return max(needed, measuring + self.source.buffer_bytes)
+        columns = moments_work(self.source, "columns", route.arithmetic)
+        return max(needed, least_bytes(columns, self._n_columns) + self.source.buffer_bytes)
 
     def _fits(self, route: Route) -> bool:
         return self.source.resources.budget.allows(self._bytes(route))
-
-    def _remedy(self) -> str:
-        if self.options.solver in ("eigh", "svd"):
-            return "use solver='auto' with few components"
-        return "ask for fewer components"

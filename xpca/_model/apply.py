@@ -17,9 +17,9 @@ from xpca._model import gaussian
 from xpca._model.columns import require_same_columns
 from xpca._model.gaps import Completion
 from xpca._model.model import NEGLIGIBLE_TAIL, ROUNDING_MARGIN, Model
-from xpca._operators import cost
-from xpca._operators.sides import full_columns
+from xpca._operators.preprocessing import full_columns
 from xpca._operators.tiles import operands, require_finite
+from xpca._operators.work import mapping_work
 from xpca._sources import Block, Source, Work
 from xpca._sources.memory.arrays import result_type_of
 from xpca._types import BYTES, Array, Float
@@ -162,7 +162,7 @@ class RowMap(ABC):
     def work(self, source: Source) -> Work:
         count, width = self.model.components.shape
         dtype = source.layout.dtype
-        seconds = cost.mapping_work(source, count, dtype).row_seconds
+        seconds = mapping_work(source, count, dtype).row_seconds
         seconds += 2 * self.width * (count / source.resources.backend.rates.flops[dtype])
         row_bytes = (count + self.width) * BYTES[dtype]
         entries = count * width

@@ -49,7 +49,9 @@ class Report:
     """The number type that the large products really ran in. Empty if it wasn't recorded."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return xpca._unpickle, ("Report",), vars(self)
+        # A `Message` is stored as its plain text.
+        texts = {"reason": "".join(self.reason), "shortfall": "".join(self.shortfall)}
+        return xpca._unpickle, ("Report",), vars(self) | texts
 
 
 @dataclass(frozen=True, eq=False)

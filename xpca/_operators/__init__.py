@@ -1,1 +1,5 @@
-"""The covariance or the Gram matrix: held whole, held as a factor, or applied pass by pass."""
+"""An operator is a symmetric matrix: the covariance, the Gram matrix or a kernel.
+
+It is held whole, held as a factor, or applied in a pass over the data, and it bounds its own
+rounding errors.
+"""

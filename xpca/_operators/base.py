@@ -1,4 +1,4 @@
-"""All that an iterative solver knows of its problem."""
+"""All that a solver knows of its problem."""
 
 from abc import ABC, abstractmethod
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from xpca._accuracy import Errors
 from xpca._backend import Backend
-from xpca._types import EPSILON, Array
+from xpca._types import Array
 
 
 class Operator(ABC):
@@ -21,13 +21,10 @@ class Operator(ABC):
         """The product with `size` × b float64 columns."""
 
     @abstractmethod
-    def seconds(self, width: int) -> float:
-        """Nominal time to multiply `width` columns."""
+    def errors(self, values: np.ndarray, vectors: Array, images: Array) -> Errors:
+        """What rounding adds to the errors of these pairs. `images` are their computed products."""
 
-    @abstractmethod
-    def errors(self, values: np.ndarray, vectors: Array) -> Errors:
-        """How far these pairs of the computed matrix may lie from those of the exact one."""
 
-    def floor(self, values: np.ndarray) -> np.ndarray:
-        """For each of the leading `values`, the residual that rounding in `multiply` hides."""
-        return np.full(len(values), 2 * EPSILON["float64"] * values[0])
+def padded_width(width: int) -> int:
+    """Matrix kernels take columns sixteen at a time, and fewer cost them as much or more."""
+    return -(-width // 16) * 16

@@ -1,153 +1,199 @@
-"""The Gram matrix of wide data, from blocks of its columns, and the way back to its axes."""
+"""The n × n Gram matrix of wide data, from blocks of its columns, and the way back to its axes."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from xpca._backend import Backend, backend_of, to_numpy
-from xpca._operators import cost
-from xpca._operators.held import Factor, Matrix
+from xpca._accuracy import Errors
+from xpca._backend import CPU, backend_of, to_numpy
+from xpca._operators.data import DataOperator
+from xpca._operators.held import Factor, Matrix, factor_drift
+from xpca._operators.moments import Form
 from xpca._operators.orthonormal import completed, orthonormalised
-from xpca._operators.preprocessing import Standardising
+from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.product import BlockProduct, rows_of, shift_for
-from xpca._operators.sides import DataOperator, Passes
-from xpca._operators.tiles import (
-    FACTOR_ROWS_PER_COLUMN,
-    SCATTER_ROWS,
-    larger,
-    operands,
-    sum_of_squares,
-    triangular_factor,
+from xpca._operators.rounding import DEVIATIONS, N_PROBES, Rounding, draw_probes, norm_bound
+from xpca._operators.sums import (
+    Arithmetic,
+    ShiftedBlock,
+    factor_sums,
+    is_low_precision,
+    scatter_sums,
 )
+from xpca._operators.tiles import operands
+from xpca._operators.work import mapping_work, moments_work
 from xpca._sources import Block, Source
-from xpca._types import STORED_AS, Array, Precision
+from xpca._types import EPSILON, Array, Float
+
+# Outside this range of total variance, tiles are scaled to keep float32 in range.
+_SAFE_TRACES = (1e-12, 1e12)
+# Pairs under this share of the largest are lifted from what is left after the large ones cancel.
+_SMALL_PAIR = 1e-3
 
 
-class _Reduced(NamedTuple):
+class _Sums(NamedTuple):
     matrix: Array
-    rounding: Array | float
+    """The scatter or its factor."""
+    squares: Array
+    rounding: Rounding
 
 
-def _add(left: _Reduced, right: _Reduced) -> _Reduced:
-    return _Reduced(left.matrix + right.matrix, larger(left.rounding, right.rounding))
+def _add(left: _Sums, right: _Sums) -> _Sums:
+    squares = left.squares + right.squares
+    rounding = left.rounding.plus(right.rounding).plus(_float64_noise(squares))
+    return _Sums(left.matrix + right.matrix, squares, rounding)
 
 
-def _stack(left: _Reduced, right: _Reduced) -> _Reduced:
+def _float64_noise(squares: Array) -> Rounding:
+    return Rounding(noise=EPSILON["float64"] / 2 * squares)
+
+
+def _stack(left: _Sums, right: _Sums) -> _Sums:
     backend = backend_of(left.matrix)
-    return _Reduced(backend.triangular_factor(backend.stacked([left.matrix, right.matrix])), 0.0)
+    factor = backend.triangular_factor(backend.stacked([left.matrix, right.matrix]))
+    return _Sums(factor, left.squares + right.squares, Rounding())
 
 
 @dataclass(frozen=True)
 class _BlockGram:
-    """TᵀT or its triangular factor, where each row of T is a standardised column of the data."""
+    """TᵀT or its factor, where each row of T is a shifted and scaled column of the data."""
 
-    precision: Precision
-    shift: np.ndarray | None
+    form: Form
+    arithmetic: Arithmetic
+    shift: np.ndarray
     factors: np.ndarray | None
-    factored: bool
+    units: np.ndarray
 
-    def __call__(self, block: Block) -> _Reduced:
-        backend = backend_of(block.values).for_dtype(self.precision)
-        size = block.values.shape[1]
-        fewest = FACTOR_ROWS_PER_COLUMN * size if self.factored else SCATTER_ROWS
-        rows = backend.tile_rows(block.values, self.precision, fewest)
+    def __call__(self, block: Block) -> _Sums:
+        dtype = self.arithmetic.dtype
+        backend = backend_of(block.values).for_dtype(dtype)
         with backend.active():
-            tiles = self._tiles(backend, block, rows)
-            if self.factored:
-                return _Reduced(triangular_factor(backend, tiles), 0.0)
-            return _Reduced(*sum_of_squares(backend, tiles, rows, self.precision, crossed=True))
+            factors = None if self.factors is None else rows_of(block, self.factors)
+            shift = shift_for(block, backend, self.shift)
+            shifted = ShiftedBlock(backend, block, shift, factors, dtype)
+            if self.form == "factor":
+                sums, factor = factor_sums(shifted, centred=False)
+                return _Sums(factor, sums.squares, Rounding())
+            sums, rounding = scatter_sums(shifted, self.arithmetic, self.units)
+            # The matrix is centred afterwards, so no mean is needed.
+            return _Sums(sums.scatter, sums.squares, rounding._replace(mean=0.0))
 
-    def _tiles(self, backend: Backend, block: Block, rows: int) -> Iterator[Array]:
-        dtype = STORED_AS[self.precision]
-        factors = None
-        if self.factors is not None:
-            factors = backend.asarray(rows_of(block, self.factors), dtype)
-        shift = shift_for(block, backend, self.shift)
-        for span, tile in backend.tiles(block.values, shift, dtype, rows):
-            yield tile if factors is None else backend.scale_rows(tile, factors[span])
+
+class _Lifted(NamedTuple):
+    rows: Array
+    error: Array
+    """Of those rows, as random probes see it."""
 
 
 @dataclass(frozen=True)
 class _BlockLift:
+    """The rows of AᵀU that belong to a block of the data's columns."""
+
     thin: Array
-    precision: Precision
+    dtype: Float
     shift: np.ndarray | None
     factors: np.ndarray
+    seed: int
 
-    def __call__(self, block: Block) -> Array:
-        backend = backend_of(block.values).for_dtype(self.precision)
+    def __call__(self, block: Block) -> _Lifted:
+        backend, values = backend_of(block.values).for_dtype(self.dtype), block.values
+        wide, factors = backend.float64_backend, rows_of(block, self.factors)
+        probes = draw_probes(len(factors), N_PROBES, self.seed + block.start + 1)
         with backend.active():
             thin, shift = backend.asarray(self.thin), shift_for(block, backend, self.shift)
-            rows = backend.product_rows(
-                block.values, self.precision, thin.shape[1], shift is not None
+            rows = backend.product_rows(values, self.dtype, thin.shape[1], shift is not None)
+            scaled_probes = backend.asarray(probes * factors[:, None], self.dtype)
+            parts, probed = [], 0.0
+            for span, operand in operands(backend, values, shift, self.dtype, rows):
+                parts.append(operand.times(thin))
+                probed = probed + operand.short_transposed_times(scaled_probes[span, :])
+            lifted = backend.scale_rows(
+                backend.stacked(parts), backend.asarray(factors, self.dtype)
             )
-            tiles = operands(backend, block.values, shift, self.precision, rows)
-            lifted = backend.stacked([operand.times(thin) for _, operand in tiles])
-            factors = backend.asarray(rows_of(block, self.factors), STORED_AS[self.precision])
-            return backend.scale_rows(lifted, factors)
+            seen = backend.short_transposed_times(backend.asarray(probes, self.dtype), lifted)
+            return _Lifted(lifted, seen - wide.asarray(probed).mT @ wide.asarray(thin, "float64"))
 
 
 class Gram(DataOperator):
     """Runs over the transposed source. Centring and weights act on vectors of length n."""
 
-    def __init__(self, source: Source, standardising: Standardising, weights: Array | None) -> None:
-        super().__init__(source, standardising)
-        columns = standardising.columns
+    def __init__(self, source: Source, preprocessing: Preprocessing, weights: Array | None) -> None:
+        super().__init__(source, preprocessing)
+        columns = preprocessing.columns
         weights = np.ones(columns.n_rows) if weights is None else to_numpy(weights)
         self._shares = self.backend.asarray(weights / columns.weight)
         self._roots = self.backend.asarray(np.sqrt(weights / columns.divisor))[:, None]
-        self._factors = standardising.factors * (columns.squares > 0)
-        # Tiles are scaled only where they must be: by column, or to keep float32 in range.
-        self._uniform = standardising.scale is None and 1e-12 < standardising.trace < 1e12
 
-    def held(self, precision: Precision, factored: bool) -> Matrix | Factor:
-        shift = self._shift(precision, everywhere=True)
-        factors = None if self._uniform else self._factors
-        f = _BlockGram(precision, _column(shift), factors, factored)
-        work = cost.moments_work(self.source, "factor" if factored else "scatter", precision)
-        raw, rounding = self.source.reduce(f, _stack if factored else _add, work)
-        unit = self.standardising.trace if self._uniform else 1.0
-        if factored:
-            return Factor(self._centred(raw.mT).mT / math.sqrt(unit))
+    def held(self, form: Form, arithmetic: Arithmetic) -> Matrix | Factor:
+        """One pass."""
+        preprocessing, shift = self.preprocessing, self.shift(arithmetic.dtype, always=True)
+        assert shift is not None
+        if arithmetic.low and self.source.layout.integer_bytes:
+            shift = np.round(shift)
+        # Tiles are scaled only where they must be.
+        plain = preprocessing.scale is None
+        plain = plain and _SAFE_TRACES[0] < preprocessing.trace < _SAFE_TRACES[1]
+        factors, unit = (None, preprocessing.trace) if plain else (preprocessing.factors, 1.0)
+        roots = to_numpy(self._roots)[:, 0]
+        units = np.divide(roots.max(), roots, out=np.zeros(len(roots)), where=roots > 0)
+        f = _BlockGram(form, arithmetic, shift[:, None], factors, units)
+        work = moments_work(self.source, form, arithmetic)
+        raw, squares, rounding = self.source.reduce(f, _stack if form == "factor" else _add, work)
+        if form == "factor":
+            return Factor(self._centred(raw.mT).mT / math.sqrt(unit), factor_drift(raw, squares))
         matrix = self._centred(self._centred(self.backend.mirrored(raw)).mT)
         matrix /= unit
-        scaling = 0.0 if self.standardising.scale is None else self.standardising.columns.rounding
-        return Matrix(matrix, float(rounding) + scaling, len(self._factors))
+        rounding = rounding.plus(_float64_noise(2 * squares)).on(CPU)
+        diagonal = to_numpy(squares) * roots**2 / unit
+
+        def bound(values: np.ndarray, vectors: Array, images: Array) -> Errors:
+            errors = rounding.errors(values, vectors, roots / math.sqrt(unit), diagonal)
+            return errors.plus(preprocessing.scaling_errors(values))
+
+        return Matrix(matrix, bound, is_low_precision(arithmetic, rounding))
+
+    def product(self, vectors: Array, dtype: Float, blocks: int, n_probes: int) -> Array:
+        preprocessing = self.preprocessing
+        # Each product takes one factor of the unit, which keeps both within float32's range.
+        unit = math.sqrt(preprocessing.trace) if preprocessing.scale is None else 1.0
+        with self._serial_work(vectors):
+            thin = self._for_pass(self._centred_transpose(vectors) / unit, dtype)
+        shift, factors = _as_column(self.shift(dtype)), preprocessing.factors * unit
+        f = BlockProduct(thin, dtype, shift, row_factors=factors, n_probes=n_probes)
+        product = self._run(f, blocks).product
+        with self._serial_work(vectors):
+            return self._centred(product) / unit
 
     def axes(
-        self, vectors: Array, values: np.ndarray, count: int, precision: Precision, seed: int
-    ) -> Array:
-        """`count` orthonormal axes: those of the pairs with variance, then any others."""
-        live = int(np.count_nonzero(values))
-        lengths = self.backend.asarray(np.sqrt(values[:live]))
-        with self._beside_a_pass(vectors):
-            thin = self._narrow(self._spread(vectors[:, :live] / lengths), precision)
-        # Small pairs are lifted from what is left after the large ones cancel.
-        shift = self._shift(precision, everywhere=values[-1] < 1e-3 * values[0])
-        f = _BlockLift(thin, precision, _column(shift), self._factors)
-        work = cost.mapping_work(self.source, live, precision)
-        backend = self.source.resources.backend.for_dtype(precision)
-        parts: list[Array] = []
-        self.source.map(f, lambda _, rows: parts.append(rows), work)
-        lifted = backend.stacked(parts)
-        parts.clear()
-        return completed(
-            backend, orthonormalised(backend, lifted, precision), count, precision, seed
-        )
+        self, vectors: Array, values: np.ndarray, dtype: Float, seed: int
+    ) -> tuple[Array, np.ndarray]:
+        """The orthonormal axes Aᵀu/√λ, and what rounding in them adds to their residuals.
 
-    def _multiply(self, passes: Passes, vectors: Array) -> Array:
-        precision, shift, blocks = passes
-        # Each product takes one factor of the unit, which keeps both within float32's range.
-        unit = math.sqrt(self.standardising.trace) if self.standardising.scale is None else 1.0
-        with self._beside_a_pass(vectors):
-            thin = self._narrow(self._spread(vectors) / unit, precision)
-        f = BlockProduct(thin, precision, _column(shift), row_factors=self._factors * unit)
-        product = self._run(f, blocks).product
-        with self._beside_a_pass(vectors):
-            return self._centred(product) / unit
+        Pairs without variance get random axes that are orthogonal to the others.
+        """
+        n_varying, size = int(np.count_nonzero(values)), self.n_terms
+        lengths = self.backend.asarray(np.sqrt(values[:n_varying]))
+        with self._serial_work(vectors):
+            thin = self._for_pass(self._centred_transpose(vectors[:, :n_varying] / lengths), dtype)
+        shift = _as_column(self.shift(dtype, always=values[-1] < _SMALL_PAIR * values[0]))
+        f = _BlockLift(thin, dtype, shift, self.preprocessing.factors, seed)
+        parts: list[_Lifted] = []
+        work = mapping_work(self.source, n_varying + N_PROBES, dtype)
+        self.source.map(f, lambda _, part: parts.append(part), work)
+        backend = self.source.resources.backend.for_dtype(dtype)
+        moved = norm_bound(to_numpy(sum(part.error for part in parts)))
+        lifted = backend.stacked([part.rows for part in parts])
+        parts.clear()
+        axes = completed(backend, orthonormalised(backend, lifted, dtype), len(values), dtype, seed)
+
+        # An axis is made orthogonal to the larger ones, and so takes on a part of their errors.
+        errors = moved * values[:n_varying] + moved[0] * np.sqrt(values[:n_varying] * values[0])
+        # A random axis meets only this share of those errors.
+        share = min(1, DEVIATIONS / math.sqrt(max(1, size - n_varying)))
+        null = share * math.sqrt(np.square(moved * values[:n_varying]).sum())
+        return axes, np.pad(errors, (0, len(values) - n_varying), constant_values=null)
 
     def _centred(self, columns: Array) -> Array:
         """Centres and weighs each column over the n rows."""
@@ -155,11 +201,10 @@ class Gram(DataOperator):
         centred *= self._roots
         return centred
 
-    def _spread(self, vectors: Array) -> Array:
-        """The transpose of `_centred`."""
+    def _centred_transpose(self, vectors: Array) -> Array:
         weighted = self._roots * vectors
         return weighted - self._shares[:, None] * self.backend.column_sums(weighted)
 
 
-def _column(shift: np.ndarray | None) -> np.ndarray | None:
+def _as_column(shift: np.ndarray | None) -> np.ndarray | None:
     return None if shift is None else shift[:, None]

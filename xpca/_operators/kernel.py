@@ -121,7 +121,7 @@ class CentredKernel(Operator):
         shared = _ROUNDING * (values[0] + self._grain)
         return EPSILON[self._kernel.precision] * (shared + self._kernel.amplification * values)
 
-    def errors(self, values: np.ndarray, vectors: Array) -> Errors:
+    def errors(self, values: np.ndarray, vectors: Array, images: Array) -> Errors:
         return Errors(self.floor(values), self.floor(values))
 
     def _strip_product(self, strip: slice, thin: Array) -> Array:

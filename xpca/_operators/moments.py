@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,23 +12,25 @@ import numpy as np
 from xpca._backend import CPU, Backend, backend_of, is_sparse, to_numpy
 from xpca._backend.base import leading_bits
 from xpca._backend.sparse import column_moments
-from xpca._operators.tiles import (
-    FACTOR_ROWS_PER_COLUMN,
-    SCATTER_ROWS,
-    Sum,
-    larger,
-    require_finite,
-    sum_of_squares,
-    triangular_factor,
-)
-from xpca._sources import Block
-from xpca._types import EPSILON, STORED_AS, Array, Float, Precision
+from xpca._errors import InputError
+from xpca._operators.rounding import Rounding
+from xpca._operators.sums import Arithmetic, ShiftedBlock, factor_sums, scatter_sums
+from xpca._operators.tiles import require_finite
+from xpca._operators.work import moments_work
+from xpca._sources import Block, Source
+from xpca._types import EPSILON, Array, Float
 
 Form = Literal["columns", "scatter", "factor"]
-_COLUMN_ROWS = 8
+"""What a pass takes besides each column's mean and variance: nothing, the scatter or its factor."""
+
 _SHIFT_BITS = 12
-# Rounding in a reflection grows with its length.
-_TALLEST_FACTOR = 4096
+# Mean squares under these have lost digits to underflow.
+_SMALLEST: dict[Float, float] = {"float32": 1e-31, "float64": 1e-290}
+_UNIT_ROUNDOFF = EPSILON["float64"] / 2
+
+
+class RangeError(InputError):
+    """The data's squares overflow or underflow the type that they were taken in."""
 
 
 class Moments(NamedTuple):
@@ -50,8 +52,7 @@ class Moments(NamedTuple):
     """Σw(x − mean)(x − mean)ᵀ, in the lower triangle."""
     factor: Array | None
     """In place of `scatter`: a matrix R with RᵀR equal to it."""
-    rounding: Array | float
-    """Relative error of `squares` and `scatter`."""
+    rounding: Rounding
 
     @property
     def mean(self) -> Array:
@@ -74,7 +75,7 @@ class Moments(NamedTuple):
             for name in arrays
             if getattr(self, name) is not None
         }
-        return self._replace(**moved, rounding=float(self.rounding))
+        return self._replace(**moved, rounding=self.rounding.on(backend))
 
     def columns(self) -> Moments:
         """Without the d × d part, on the host."""
@@ -107,19 +108,18 @@ def merge(left: Moments, right: Moments) -> Moments:
         shift, offset = (
             (left.shift, left.offset + b * gap) if a >= b else (right.shift, right.offset - a * gap)
         )
-        return Moments(
-            count,
-            left.counted + right.counted,
-            weight,
-            a * a * left.freedom + b * b * right.freedom + 2 * a * b,
-            shift,
-            offset,
-            left.squares + right.squares + between[0, :] ** 2,
-            scatter,
-            factor,
-            # Each merge rounds once more.
-            (larger(left.rounding, right.rounding) ** 2 + EPSILON["float64"] ** 2 / 4) ** 0.5,
-        )
+        between_squares = between[0, :] ** 2
+        squares = left.squares + right.squares + between_squares
+        rounding = left.rounding.plus(right.rounding).plus(_sum_rounding(squares, between_squares))
+        freedom = a * a * left.freedom + b * b * right.freedom + 2 * a * b
+        head = (count, left.counted + right.counted, weight, freedom)
+        return Moments(*head, shift, offset, squares, scatter, factor, rounding)
+
+
+def _sum_rounding(squares: Array, between: Array) -> Rounding:
+    """Of adding the part `between` means to a float64 scatter, whose diagonal becomes `squares`."""
+    error = _UNIT_ROUNDOFF * squares
+    return Rounding(noise=error, between=between, squares=error)
 
 
 class _Weights(NamedTuple):
@@ -149,73 +149,95 @@ class _Weights(NamedTuple):
         return cls(relative, unit, 1 + rest, int(np.count_nonzero(weights)), freedom, heaviest)
 
 
+def take_moments(source: Source, form: Form, arithmetic: Arithmetic, scaled: bool) -> Moments:
+    """One pass. `scaled` says that the columns will be divided by their spreads, so that the
+    smallest matter as much as the largest."""
+    layout, work = source.layout, moments_work(source, form, arithmetic)
+    moments = source.reduce(
+        BlockMoments(form, arithmetic, layout.dtype, scaled, layout.names), merge, work
+    )
+    columns = moments.columns()
+    if not np.isfinite(columns.offset).all() and not layout.single_pass:
+        source.reduce(partial(require_finite, names=layout.names), max, work)
+    if not _is_in_range(columns, arithmetic.dtype, scaled):
+        raise RangeError(
+            f"The data's squares (times their weights) overflow or underflow {arithmetic.dtype}. "
+            "Change its unit so that its spread lies between 1e-140 and 1e140."
+        )
+    return moments
+
+
+def _is_in_range(columns: Moments, dtype: Float, scaled: bool) -> bool:
+    if not np.isfinite(columns.squares.sum() + columns.offset.sum()):
+        return False
+    small = columns.squares <= _SMALLEST[dtype] * columns.weight
+    if columns.counted < 2 or not (small.any() if scaled else small.all()):
+        return True
+    # Zero is right for a constant column, which a tiny shift or any offset rules out.
+    tiny_shift = (columns.shift != 0) & (np.abs(columns.shift) < 1e8 * _SMALLEST[dtype] ** 0.5)
+    varies = (columns.squares != 0) | (columns.offset != 0)
+    if dtype == "float32":
+        varies |= tiny_shift | small.all()
+    return not (small & varies).any()
+
+
 @dataclass(frozen=True)
 class BlockMoments:
     """The function from a block to its `Moments`."""
 
     form: Form
-    precision: Precision
+    arithmetic: Arithmetic
     dtype: Float
     """The data's result type. The shift is subtracted in this type or a wider one."""
+    scaled: bool = False
     names: tuple[object, ...] | None = None
 
     def __call__(self, block: Block) -> Moments:
-        backend = backend_of(block.values).for_dtype(self.precision)
+        backend = backend_of(block.values).for_dtype(self.arithmetic.dtype)
         weights = _Weights.of(block)
         with np.errstate(all="ignore"), backend.active():
             if self.form == "columns" and is_sparse(block.values):
                 moments = _sparse_columns(backend, block.values, weights)
             else:
-                moments = self._dense(backend, block.values, weights)
+                moments = self._dense(backend, block, weights)
             if backend.is_host and not math.isfinite(moments.offset.sum()):
                 require_finite(block, self.names)
             return _in_units(moments, weights.unit)
 
-    def _dense(self, backend: Backend, values: Array, weights: _Weights) -> Moments:
-        exact, dtype = backend.float64_backend, STORED_AS[self.precision]
-        fewest = {
-            "columns": _COLUMN_ROWS,
-            "scatter": SCATTER_ROWS,
-            "factor": FACTOR_ROWS_PER_COLUMN * values.shape[1],
-        }
-        rows = backend.tile_rows(values, self.precision, fewest[self.form])
-        if self.form == "factor" and backend.is_host:
-            rows = min(rows, max(_TALLEST_FACTOR, fewest["factor"]))
+    def _dense(self, backend: Backend, block: Block, weights: _Weights) -> Moments:
+        wide, values, dtype = backend.float64_backend, block.values, self.arithmetic.dtype
         shift = _shift(backend, values, weights, max(self.dtype, dtype))
-        roots = None
-        if weights.relative is not None:
-            roots = backend.asarray(np.sqrt(weights.relative), dtype)
-        ones = backend.ones(min(rows, values.shape[0]), dtype)
-        sums = Sum(backend, rows)
-
-        def tiles() -> Iterator[Array]:
-            for span, tile in backend.tiles(values, shift, dtype, rows):
-                column = ones[: tile.shape[0]] if roots is None else roots[span]
-                tile = tile if roots is None else backend.scale_rows(tile, column)
-                sums.add(backend.weighted_sums(tile, column))
-                # Factoring a leading column of ones out centres the others.
-                centred = self.form == "factor"
-                yield backend.xp.concat([column[:, None], tile], axis=1) if centred else tile
-
-        scatter = factor = None
-        if self.form == "factor":
-            whole = triangular_factor(backend, tiles())
-            factor = whole[1:, 1:] if whole.shape[0] > 1 else 0 * whole[:, 1:]
-            squares, rounding = exact.column_squares(factor), 4 * EPSILON["float64"]
+        if self.arithmetic.low and holds_integers(backend, values):
+            shift = backend.xp.round(shift)
+        roots = None if weights.relative is None else np.sqrt(weights.relative)
+        shifted = ShiftedBlock(backend, block, shift, roots, dtype)
+        factor = None
+        if self.form == "scatter":
+            units = None if self.scaled else np.ones(values.shape[1])
+            sums, rounding = scatter_sums(shifted, self.arithmetic, units)
         else:
-            crossed = self.form == "scatter"
-            raw, rounding = sum_of_squares(backend, tiles(), rows, self.precision, crossed)
-            drift = sums.total() / math.sqrt(weights.total)
-            about_shift = exact.xp.linalg.diagonal(raw) if crossed else raw
-            squares = about_shift - drift * drift
-            squares = squares * exact.asarray(squares > 0, "float64")
-            rounding = rounding * exact.xp.max((about_shift + 1e-300) / (squares + 1e-300))
-            if crossed:
-                scatter = exact.add_scatter(raw, drift[None, :], -1.0)
-        offset = sums.total() / weights.total
+            if self.form == "factor":
+                sums, factor = factor_sums(shifted, centred=True)
+            else:
+                sums = shifted.column_sums()
+            rounding = shifted.value_rounding(sums.squares)
+
+        # The sums are about the shift, which is near the mean but not on it.
+        drift = sums.sums / math.sqrt(weights.total)
+        drift_squares = drift * drift
+        squares = wide.xp.abs(sums.squares - drift_squares)
+        scatter = sums.scatter
+        if scatter is not None:
+            scatter = wide.add_scatter(scatter, drift[None, :], -1.0)
+        rounding = rounding.plus(_sum_rounding(sums.squares, drift_squares))
         head = (values.shape[0], weights.counted, weights.total, weights.freedom)
-        shift = exact.asarray(shift, "float64")
+        shift, offset = wide.asarray(shift, "float64"), sums.sums / weights.total
         return Moments(*head, shift, offset, squares, scatter, factor, rounding)
+
+
+def holds_integers(backend: Backend, values: Array) -> bool:
+    kind = getattr(values.dtype, "kind", None)
+    return kind in "biu" if kind else backend.xp.isdtype(values.dtype, ("bool", "integral"))
 
 
 def _shift(backend: Backend, values: Array, weights: _Weights, dtype: Float) -> Array:
@@ -225,14 +247,17 @@ def _shift(backend: Backend, values: Array, weights: _Weights, dtype: Float) -> 
     anchor = anchor[0, :]
     # With 2√n rows, an outlier among them moves the shift by less than the spread it causes.
     step = max(1, math.isqrt(count) // 2)
+    # A step with a small factor could pick the same phase of periodic rows every time.
+    while math.gcd(step, 2 * 3 * 5 * 7) > 1:
+        step -= 1
     sample = values[heaviest % step :: step, :]
     if weights.relative is None:
         shares = backend.ones(sample.shape[0], dtype) / sample.shape[0]
     else:
         chosen = weights.relative[heaviest % step :: step]
         shares = backend.asarray(chosen / chosen.sum(), dtype)
-    tiles = backend.tiles(sample, anchor, dtype, backend.tile_rows(sample, dtype, _COLUMN_ROWS))
-    offset = sum(shares[span] @ tile for span, tile in tiles)
+    tiles = backend.tiles(sample, anchor, dtype, backend.tile_rows(sample, dtype))
+    offset = sum(backend.matmul(shares[span][None, :], tile)[0, :] for span, tile in tiles)
     # Every shifted integer would end in the offset's last bits, and round the same way in a sum.
     return anchor + leading_bits(offset, _SHIFT_BITS, dtype)
 
@@ -241,7 +266,8 @@ def _sparse_columns(backend: Backend, values: Array, weights: _Weights) -> Momen
     relative = None if weights.relative is None else backend.asarray(weights.relative)
     shift, offset, squares = column_moments(values, relative)
     head = (values.shape[0], weights.counted, weights.total, weights.freedom)
-    return Moments(*head, shift, offset, squares, None, None, 4 * EPSILON["float64"])
+    rounding = Rounding(squares=backend.sum_error("float64") * squares)
+    return Moments(*head, shift, offset, squares, None, None, rounding)
 
 
 def _in_units(moments: Moments, unit: float) -> Moments:
@@ -252,4 +278,5 @@ def _in_units(moments: Moments, unit: float) -> Moments:
         squares=unit * moments.squares,
         scatter=None if moments.scatter is None else unit * moments.scatter,
         factor=None if moments.factor is None else math.sqrt(unit) * moments.factor,
+        rounding=moments.rounding.times(unit),
     )

@@ -4,8 +4,8 @@ import numpy as np
 import scipy.linalg
 
 from xpca._backend import Backend, to_numpy
-from xpca._operators.tiles import sum_of_squares
-from xpca._types import STORED_AS, Array, Precision
+from xpca._operators.tiles import Sum
+from xpca._types import Array, Float
 
 _TILE_ROWS = 2048
 
@@ -15,12 +15,13 @@ def random_columns(backend: Backend, rng: np.random.Generator, size: int, count:
     return backend.asarray((rng.random((size, count)) - 0.5) * (12 / size) ** 0.5)
 
 
-def orthonormalised(backend: Backend, columns: Array, precision: Precision) -> Array:
+def orthonormalised(backend: Backend, columns: Array, dtype: Float) -> Array:
     """For `columns` that are meant to be orthonormal already."""
-    dtype = STORED_AS[precision]
-    rows = backend.tile_rows(columns, precision, _TILE_ROWS)
-    tiles = (tile for _, tile in backend.tiles(columns, None, dtype, rows))
-    lower = np.tril(to_numpy(sum_of_squares(backend, tiles, rows, precision, crossed=True)[0]))
+    rows = backend.tile_rows(columns, dtype, _TILE_ROWS)
+    overlaps = Sum(backend, rows)
+    for _, tile in backend.tiles(columns, None, dtype, rows):
+        overlaps.update(backend.add_scatter(overlaps.partial, tile))
+    lower = np.tril(to_numpy(overlaps.total()))
     identity = np.eye(len(lower))
     # Cholesky's way is far cheaper, but squares the condition number.
     if not np.linalg.norm(lower - identity) < 0.25:
@@ -30,9 +31,7 @@ def orthonormalised(backend: Backend, columns: Array, precision: Precision) -> A
     return backend.matmul(backend.asarray(inverse, dtype), columns.mT).mT
 
 
-def completed(
-    backend: Backend, columns: Array, count: int, precision: Precision, seed: int
-) -> Array:
+def completed(backend: Backend, columns: Array, count: int, dtype: Float, seed: int) -> Array:
     """Orthonormal `columns`, followed by enough others to make `count`."""
     size, given = columns.shape
     if given == count:
@@ -40,7 +39,7 @@ def completed(
     others = random_columns(
         backend.float64_backend, np.random.default_rng(seed), size, count - given
     )
-    others = backend.asarray(others, STORED_AS[precision])
+    others = backend.asarray(others, dtype)
     for _ in range(2):
         along = backend.matmul(columns.mT, others)
         others = backend.xp.linalg.qr(others - backend.matmul(columns, along))[0]

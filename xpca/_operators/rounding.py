@@ -1,47 +1,182 @@
-"""The relative error of a sum of squares. Worst-case bounds are some 200 times too high."""
+"""The error check: bounds on what rounding did to a matrix, measured or known by construction.
 
-from xpca._backend import Backend
-from xpca._types import EPSILON, Array, Precision
+A pass computes S + E in place of the scatter S = TᵀT. It keeps a `Rounding`, from which ‖Ev‖ and
+|vᵀEv| are bounded for any axis v that is found later. docs/accuracy.md derives each formula.
+"""
 
-# A float32 sum this many times its usual term starts to lose such terms: as many as BLAS adds in
-# one run, each worth up to half an ε of the sum.
-_SWAMPING = 2**18
-_LOST_TERMS = 256
-# Long tails alone can make a column's mean square this many times its usual one.
-_LONG_TAIL = 8
-_USUAL_ROWS = 32
+from __future__ import annotations
 
+import math
+import zlib
+from functools import cache
+from typing import NamedTuple
 
-def sampled_rounding(exact: Backend, tile: Array, squares: Array, precision: Precision) -> Array:
-    """From one tile, whose columns' `squares` are redone in float64."""
-    if precision == "float64":
-        # Nothing wider to compare with. Rounding walks at random over the length of a sum.
-        return min(12.0, 1 + tile.shape[0] ** 0.5 / 2) * EPSILON[precision]
-    true = exact.column_squares(exact.asarray(tile, "float64"))
-    error = exact.xp.abs(exact.asarray(squares, "float64") - true) / (true + 1e-300)
-    # Shifting the values and adding up the tiles round too.
-    return exact.xp.max(error) + 3 * EPSILON["float32"]
+import numpy as np
+from scipy import special
 
+from xpca._accuracy import Errors
+from xpca._backend import Backend, backend_of, to_numpy
+from xpca._types import Array
 
-def usual_squares(exact: Backend, tile: Array) -> Array:
-    """For each column, the upper quartile of its squared steps between a few rows."""
-    rows = exact.asarray(tile[:: max(1, tile.shape[0] // _USUAL_ROWS), :], "float64")
-    steps = (rows - exact.xp.roll(rows, 1, axis=0)) ** 2 / 2
-    return exact.xp.sort(steps, axis=0)[3 * (rows.shape[0] - 1) // 4, :]
+N_PROBES = 8
+"""For float32 and float64 products, whose errors lie so far below the contract that few suffice."""
+RISK = 1e-6
+"""The chance that a pair's error exceeds a bound that rests on random probes or on dither."""
+DEVIATIONS = math.sqrt(-2 * math.log(RISK))
+"""A sum of independent errors exceeds this many standard deviations with that chance."""
 
 
-def swamping(exact: Backend, scatter: Array, usual: Array, n_rows: int) -> Array:
-    """What an outlying row adds to the error of a float32 `scatter`.
+def draw_probes(size: int, count: int, key: int) -> np.ndarray:
+    """Normal columns, exact in float32. Other keys give independent ones."""
+    return np.random.default_rng([key, count, 2]).standard_normal((size, count), np.float32)
 
-    The terms that follow it are lost whole, in every column that it reaches, so their errors add
-    up instead of cancelling. That hides the small variances between those columns.
-    """
-    xp = exact.xp
-    squares = xp.linalg.diagonal(scatter)
-    swamped = (squares > (_SWAMPING + _LONG_TAIL * n_rows) * usual) & (usual > 0)
-    if exact.is_host and not swamped.any():
-        return 0.0
-    weights = exact.asarray(swamped, "float64") / (squares + 1e-300)
-    # Squared correlations count how many such columns share their outliers.
-    partners = (xp.tril(scatter, k=-1) ** 2 @ weights) * weights
-    return _LOST_TERMS * EPSILON["float32"] * xp.max(partners)
+
+def norm_bound(projections: np.ndarray) -> np.ndarray:
+    """A bound on the length of each vector e, from a column Zᵀe for normal probes Z."""
+    return np.sqrt(np.square(projections).sum(axis=0) / _chi_squared_floor(len(projections)))
+
+
+@cache
+def _chi_squared_floor(count: int) -> float:
+    return float(2 * special.gammaincinv(count / 2, RISK))
+
+
+class Probes(NamedTuple):
+    """Normal columns Z, with each row divided by that row's unit."""
+
+    key: int
+    units: np.ndarray
+    """Zero for a column of the data whose error is not measured."""
+    width: int
+
+    @classmethod
+    def of(cls, units: np.ndarray, width: int, seed: int) -> Probes:
+        return cls(zlib.crc32(units.tobytes(), seed % 2**32), units, width)
+
+    def columns(self) -> np.ndarray:
+        weights = np.divide(1, self.units, out=np.zeros(len(self.units)), where=self.units > 0)
+        return draw_probes(len(weights), self.width, self.key) * weights[:, None]
+
+
+class Sketch(NamedTuple):
+    """A measurement of E."""
+
+    error: Array
+    """E times the probes."""
+    probes: Probes
+    parts: int = 1
+    """How many measurements with independent probes were added up."""
+
+    def plus(self, other: Sketch) -> Sketch:
+        mine, theirs = self.probes, other.probes
+        if self.parts == other.parts == 1 and (mine.key, mine.width) == (theirs.key, theirs.width):
+            return self._replace(error=self.error + other.error)
+        width = min(mine.width, theirs.width)
+        error = self.error[:, :width] + other.error[:, :width]
+        probes = Probes(mine.key, np.maximum(mine.units, theirs.units), width)
+        return Sketch(error, probes, self.parts + other.parts)
+
+    def bound(self, factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Of ‖DEDv‖ for each vector, where D holds `factors`."""
+        stretch = np.max(factors * self.probes.units) * math.sqrt(self.parts)
+        return stretch * norm_bound((self.error * factors[:, None]).T @ vectors)
+
+
+class Rounding(NamedTuple):
+    """What is known of E. Each vector has an entry for each column, in the unit of S."""
+
+    worst: Array = 0.0
+    """A part of E has |Eᵢⱼ|² ≤ worstᵢ·worstⱼ."""
+    noise: Array = 0.0
+    """A part of E has independent entries, of variance at most noiseᵢ·noiseⱼ."""
+    dither: Array = 0.0
+    """Each value of column j was moved at random, with a variance of at most ditherⱼ."""
+    bias: Array = 0.0
+    """Those variances add at most this to the diagonal."""
+    moved: Array = 0.0
+    """Shifting and weighting changed column j by a vector of at most this squared length."""
+    mean: Array = 0.0
+    """The same for the errors in the blocks' means..."""
+    between: Array = 0.0
+    """...which only reach this part of the column's sum of squares: that of those means."""
+    squares: Array = 0.0
+    """The error of each column's own sum of squares, which is kept apart from S."""
+    sketch: Sketch | None = None
+
+    def plus(self, other: Rounding) -> Rounding:
+        """For the sum of two scatters."""
+        sketches = self.sketch and other.sketch and self.sketch.plus(other.sketch)
+        parts = (mine + theirs for mine, theirs in zip(self[:-1], other[:-1], strict=True))
+        total = Rounding._make([*parts, sketches or self.sketch or other.sketch])
+        return total._replace(dither=_larger(self.dither, other.dither))
+
+    def times(self, factor: float) -> Rounding:
+        """For the scatter times `factor`."""
+        sketch = self.sketch and self.sketch._replace(error=factor * self.sketch.error)
+        return Rounding._make([*(factor * part for part in self[:-1]), sketch])
+
+    def on(self, backend: Backend) -> Rounding:
+        parts = (p if isinstance(p, float) else backend.asarray(p) for p in self[:-1])
+        sketch = self.sketch and self.sketch._replace(error=backend.asarray(self.sketch.error))
+        return Rounding._make([*parts, sketch])
+
+    def relative_error(self, squares: np.ndarray) -> float:
+        """A bound on the relative error of the largest entry of S, whose diagonal is `squares`."""
+        largest = int(np.argmax(squares))
+        if not (top := squares[largest]):
+            return 0.0
+        axis, factors = np.eye(len(squares), 1, -largest), np.full(len(squares), top**-0.5)
+        return float(self.errors(np.ones(1), axis, factors, squares / top).value[0])
+
+    def errors(
+        self, values: np.ndarray, vectors: Array, factors: np.ndarray, diagonal: np.ndarray
+    ) -> Errors:
+        """For leading pairs of the matrix DSD, whose `diagonal` is given. D holds `factors`.
+
+        The rounding must be on the host.
+        """
+        vectors = to_numpy(vectors)
+        sizes, squares = np.abs(vectors), np.square(vectors)
+        roots, top, trace = np.sqrt(values), math.sqrt(values[0]), float(diagonal.sum())
+        residual, value = np.zeros(len(values)), np.zeros(len(values))
+
+        def scaled(part: Array) -> np.ndarray | None:
+            # One factor at a time, since a factor's square may be beyond float64.
+            return None if isinstance(part, float) else part * factors * factors
+
+        if (worst := scaled(self.worst)) is not None:
+            along = np.sqrt(worst) @ sizes
+            residual += math.sqrt(worst.sum()) * along
+            value += along**2
+        if (noise := scaled(self.noise)) is not None:
+            along = noise @ squares
+            spread = math.sqrt(noise.sum()) + DEVIATIONS * math.sqrt(noise.max())
+            # Equal columns round alike, which stretches their pairs' values.
+            alike = DEVIATIONS * values * along / (diagonal @ squares + 1e-300)
+            residual += spread * np.sqrt(2 * along) + alike
+            value += DEVIATIONS * math.sqrt(2) * along + alike
+        if (dither := scaled(self.dither)) is not None:
+            along = np.sqrt(dither @ squares)
+            typical = np.sqrt(values * dither.sum() + along**2 * (trace + 2 * values))
+            residual += typical + DEVIATIONS * (roots * math.sqrt(dither.max()) + along * top)
+            value += 2 * DEVIATIONS * roots * along
+        if (bias := scaled(self.bias)) is not None:
+            residual += np.sqrt(bias**2 @ squares)
+            value += bias @ squares
+        between = scaled(self.between)
+        shares = (math.inf, 0.0 if between is None else math.sqrt(between.sum()))
+        for part, share in zip(map(scaled, (self.moved, self.mean)), shares, strict=True):
+            if part is not None:
+                along, own = np.sqrt(part) @ sizes, np.minimum(roots, share)
+                residual += min(top, share) * along + math.sqrt(part.sum()) * (own + along)
+                value += (2 * own + along) * along
+        if self.sketch is not None:
+            measured = self.sketch.bound(factors, vectors)
+            residual, value = residual + measured, value + measured
+        return Errors(residual, value)
+
+
+def _larger(left: Array, right: Array) -> Array:
+    if isinstance(left, float) or isinstance(right, float):
+        return left + right
+    return backend_of(left).xp.maximum(left, right)

@@ -1,34 +1,25 @@
 """Arithmetic over the cache-sized tiles of one block."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from xpca._backend import Backend, backend_of, is_sparse, to_numpy
+from xpca._backend.base import Operand
 from xpca._backend.sparse import Shifted
-from xpca._operators.rounding import sampled_rounding, swamping, usual_squares
+from xpca._errors import InputError, Option
 from xpca._sources import Block
-from xpca._types import STORED_AS, Array, Precision
+from xpca._types import Array, Float
 
 # Rounding in a float32 sum grows with its length, so sums move to float64 this often.
-_NARROW_ROWS = 16384
-_NARROW_TERMS = 64
-# Under this many rows, a symmetric product spends its time on the d × d sum.
-SCATTER_ROWS = 384
-# Refactoring the triangle with each tile is waste, so tiles are this many times as tall.
-FACTOR_ROWS_PER_COLUMN = 4
-
-
-class Operand(Protocol):
-    def times(self, thin: Array) -> Array: ...
-    def transposed_times(self, other: Array) -> Array: ...
+_FLOAT32_ROWS = 16384
+_FLOAT32_TERMS = 64
 
 
 class _Dense(NamedTuple):
     backend: Backend
     tile: Array
-    precision: Precision
 
     def times(self, thin: Array) -> Array:
         return self.backend.times(self.tile, thin)
@@ -36,89 +27,59 @@ class _Dense(NamedTuple):
     def transposed_times(self, other: Array) -> Array:
         return self.backend.transposed_times(self.tile, other)
 
+    def short_transposed_times(self, other: Array) -> Array:
+        return self.backend.short_transposed_times(self.tile, other)
+
 
 def spans(size: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
 def operands(
-    backend: Backend, values: Array, shift: Array | None, precision: Precision, rows: int
+    backend: Backend, values: Array, shift: Array | None, dtype: Float, rows: int
 ) -> Iterator[tuple[slice, Operand]]:
     """Runs of `values - shift` to multiply by thin matrices. Sparse values stay sparse."""
-    dtype = STORED_AS[precision]
     if is_sparse(values) and (shift is None or shift.ndim == 1):
         yield slice(0, values.shape[0]), Shifted(values, shift, dtype)
-        return
-    for span, tile in backend.tiles(values, shift, dtype, rows):
-        yield span, _Dense(backend, tile, precision)
+    elif not is_sparse(values) and (whole := backend.shifted(values, shift, dtype)):
+        yield slice(0, values.shape[0]), whole
+    else:
+        for span, tile in backend.tiles(values, shift, dtype, rows):
+            yield span, _Dense(backend, tile)
 
 
 class Sum:
-    """A float64 sum of one narrow term for each tile of `rows` rows."""
+    """A float64 sum of one term for each tile of `rows` rows. Terms may be float32."""
 
     def __init__(self, backend: Backend, rows: int) -> None:
-        self._exact = backend.float64_backend
-        self._batch = max(1, min(_NARROW_TERMS, _NARROW_ROWS // rows))
-        self._terms = 0
-        self._wide: Array | None = None
-        self.narrow: Array | None = None
+        self._backend = backend.float64_backend
+        self._batch = max(1, min(_FLOAT32_TERMS, _FLOAT32_ROWS // rows))
+        self._n_terms = 0
+        self._total: Array | None = None
+        self.partial: Array | None = None
+        """The latest terms, added in their own type."""
 
     def add(self, term: Array) -> None:
         """Takes `term` over, and may write to it."""
-        if self.narrow is not None:
-            term += self.narrow
+        if self.partial is not None:
+            term += self.partial
         self.update(term)
 
-    def update(self, narrow: Array) -> None:
-        """Replace `narrow` by itself plus a term."""
-        self.narrow = narrow
-        self._terms += 1
-        if self._terms % self._batch == 0:
+    def update(self, partial: Array) -> None:
+        """Replace `partial` by itself plus a term."""
+        self.partial = partial
+        self._n_terms += 1
+        if self._n_terms % self._batch == 0:
             self.total()
 
     def total(self) -> Array:
-        if self.narrow is not None:
-            if self._wide is None:
-                self._wide = self._exact.asarray(self.narrow, "float64")
+        if self.partial is not None:
+            if self._total is None:
+                self._total = self._backend.asarray(self.partial, "float64")
             else:
-                self._wide += self._exact.asarray(self.narrow)
-            self.narrow = None
-        return self._wide
-
-
-def sum_of_squares(
-    backend: Backend, tiles: Iterable[Array], rows: int, precision: Precision, crossed: bool
-) -> tuple[Array, Array | float]:
-    """Σ tileᵀtile in float64 (its lower triangle if `crossed`, else its diagonal), and the
-    relative rounding error of its entries."""
-    total = Sum(backend, rows)
-    rounding, usual, count = None, None, 0
-    for tile in tiles:
-        term = backend.add_scatter(total.narrow, tile) if crossed else backend.column_squares(tile)
-        if rounding is None:
-            diagonal = backend.xp.linalg.diagonal(term) if crossed else term
-            rounding = sampled_rounding(backend.float64_backend, tile, diagonal, precision)
-            if crossed and precision == "float32":
-                usual = usual_squares(backend.float64_backend, tile)
-        count += tile.shape[0]
-        (total.update if crossed else total.add)(term)
-    if usual is not None:
-        rounding = rounding + swamping(backend.float64_backend, total.total(), usual, count)
-    return total.total(), rounding
-
-
-def larger(left: Array | float, right: Array | float) -> Array | float:
-    """The maximum of two numbers, without waiting for a device to give their values."""
-    return (left + right + abs(left - right)) / 2
-
-
-def triangular_factor(backend: Backend, tiles: Iterable[Array]) -> Array:
-    """R of the QR factorisation of the stacked `tiles`."""
-    factor = None
-    for tile in tiles:
-        stacked = tile if factor is None else backend.xp.concat([factor, tile])
-        factor = backend.triangular_factor(stacked)
-    return factor
+                self._total += self._backend.asarray(self.partial)
+            self.partial = None
+        return self._total
 
 
 def require_finite(
@@ -136,7 +97,9 @@ def require_finite(
         where += f" ({names[column]!r})" if names and isinstance(names[column], str) else ""
         where += f" of {block.place}" if block.place else ""
         if np.isnan(tile[row, column]):
-            remedy = "Drop or fill the gaps" + can_impute * ", or fit with missing='impute'"
-            raise ValueError(f"The data contains NaN, first at {where}. {remedy}.")
-        raise ValueError(f"The data contains infinity, first at {where}. Drop or clip it.")
+            remedy = can_impute * (", or fit with ", Option("missing", "impute"))
+            raise InputError(
+                f"The data contains NaN, first at {where}. Drop or fill the gaps", *remedy, "."
+            )
+        raise InputError(f"The data contains infinity, first at {where}. Drop or clip it.")
     return ()

@@ -1,6 +1,7 @@
-"""An orthonormal basis, its image under an operator, and the best pairs within it."""
+"""A subspace, its image under an operator, and the Rayleigh–Ritz step within it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import reduce
 from itertools import accumulate, pairwise
 from operator import iadd
@@ -12,138 +13,157 @@ from xpca._backend import to_numpy
 from xpca._operators.base import Operator
 from xpca._types import Array
 
-# Of unit vectors, a mix shorter than the root of this is rounding, not a new direction.
+# Of unit vectors, a combination shorter than the root of this is rounding, not a new direction.
 _INDEPENDENT = 1e-8
 # Orthonormalising through a Gram matrix loses ε over its least eigenvalue.
 _WELL_CONDITIONED = 1e-4
 
 
 class Ritz(NamedTuple):
-    """The leading approximate pairs within a subspace."""
+    """The best approximate eigenpairs within a subspace."""
 
     values: np.ndarray
     """All of them, falling."""
-    coefficients: Array
-    """Of all their vectors in the basis."""
-    norms: np.ndarray
-    """Of the leading residuals."""
-    outside: Array
-    """What those residuals have outside the subspace: the gradient of the captured variance."""
+    coefficients: np.ndarray
+    """Their vectors' coordinates in the basis."""
+    residuals: Array
+    """CV − VΛ for the leading pairs, made orthogonal to the subspace."""
     overlaps: np.ndarray
-    """outsideᵀ·outside."""
+    """residualsᵀ·residuals."""
+    rounding: np.ndarray
+    """The length of each residual's part inside the subspace, which only rounding leaves."""
+    norms: np.ndarray
+    """The length of each whole residual."""
 
 
 class Subspace:
-    """Held in blocks, so that growing it copies nothing. `careful` orthonormalises twice."""
+    """Its long vectors stay on the operator's backend, and its small matrices on the host."""
 
-    def __init__(self, operator: Operator, careful: bool) -> None:
-        self.operator = operator
-        self.backend = operator.backend
-        self.careful = careful
-        self.basis: list[Array] = []
-        self.images: list[Array] = []
-        self.projected: Array = None
-        """basisᵀ·images."""
+    def __init__(self, operator: Operator, reorthogonalise: bool) -> None:
+        self._operator, self._backend = operator, operator.backend
+        self._reorthogonalise = reorthogonalise
+        self._basis: list[Array] = []
+        self._images: list[Array] = []
+        self._projected = np.zeros((0, 0))
 
     @property
     def dimension(self) -> int:
-        return sum(block.shape[1] for block in self.basis)
+        return len(self._projected)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.dimension == self._operator.size
+
+    def extend(self, directions: Array) -> None:
+        """Add orthonormal `directions`, which are orthogonal to the basis, and multiply them."""
+        image, before = self._operator.multiply(directions), self.dimension
+        self._basis.append(directions)
+        self._images.append(image)
+        if before and not self._backend.is_host:
+            # On a device, a copy costs less than a call for each block.
+            self._basis, self._images = (
+                [self._backend.xp.concat(blocks, axis=1)] for blocks in (self._basis, self._images)
+            )
+        with self._serial_work(directions):
+            side, corner = np.split(to_numpy(self._inner(self._basis, image)), [before])
+        self._projected = np.block([[self._projected, side], [side.T, (corner + corner.T) / 2]])
+
+    def rayleigh_ritz(self, width: int) -> Ritz:
+        """Decompose the operator within the subspace, with the residuals of `width` pairs."""
+        if not np.isfinite(self._projected).all():
+            raise np.linalg.LinAlgError("The Rayleigh–Ritz step failed.")
+        with self._serial_work(self._basis[0][:, :width]):
+            values, coefficients = np.linalg.eigh(self._projected)
+            values, coefficients = values[::-1], coefficients[:, ::-1]
+            leading = coefficients[:, :width]
+            combination = np.vstack([leading, -leading * values[:width]])
+            residuals = self._combine([*self._images, *self._basis], combination)
+            inside = self._inner(self._basis, residuals)
+            residuals -= self._combine(self._basis, inside)
+            both = to_numpy(self._backend.stacked([inside, self._inner([residuals], residuals)]))
+        inside, overlaps = np.split(both, [self.dimension])
+        rounding = np.sqrt(np.square(inside).sum(axis=0))
+        norms = np.hypot(rounding, np.sqrt(overlaps.diagonal()))
+        return Ritz(np.maximum(values, 0), coefficients, residuals, overlaps, rounding, norms)
+
+    def restrict(self, coefficients: np.ndarray) -> None:
+        """Keep only the span of these orthonormal combinations of the basis."""
+        self._basis, self._images = [self.vectors(coefficients)], [self.images(coefficients)]
+        with self._serial_work(coefficients):
+            self._projected = coefficients.T @ self._projected @ coefficients
+
+    def vectors(self, coefficients: np.ndarray) -> Array:
+        with self._serial_work(coefficients):
+            return self._combine(self._basis, coefficients)
+
+    def images(self, coefficients: np.ndarray) -> Array:
+        """The operator's products with those vectors."""
+        with self._serial_work(coefficients):
+            return self._combine(self._images, coefficients)
+
+    def residual_directions(self, ritz: Ritz, chosen: np.ndarray) -> Array:
+        """An orthonormal basis of the `chosen` residuals."""
+        scales = chosen / np.maximum(ritz.norms, np.finfo(float).eps * ritz.values[0] + 1e-150)
+        with self._serial_work(ritz.residuals):
+            return self._orthonormalised(ritz.residuals, ritz.overlaps, scales)
 
     def new_directions(self, vectors: Array) -> Array:
         """An orthonormal basis of what `vectors`, of about unit length, would add."""
-        if self.basis:
+        with self._serial_work(vectors):
             vectors = self._outside(vectors)
-        overlaps = to_numpy(self._inner([vectors], vectors))
-        return self.orthonormalised(vectors, overlaps, np.ones(len(overlaps)))
+            overlaps = to_numpy(self._inner([vectors], vectors))
+            return self._orthonormalised(vectors, overlaps, np.ones(len(overlaps)))
 
-    def orthonormalised(self, outside: Array, overlaps: np.ndarray, scales: np.ndarray) -> Array:
-        """An orthonormal basis of `outside * scales`, leaving out the columns scaled by zero."""
+    def _orthonormalised(self, vectors: Array, overlaps: np.ndarray, scales: np.ndarray) -> Array:
+        """An orthonormal basis of `vectors * scales`, without the columns scaled by zero."""
         chosen = np.flatnonzero(scales)
         scaled = overlaps[np.ix_(chosen, chosen)] * np.outer(scales[chosen], scales[chosen])
-        lengths, mixes = np.linalg.eigh(scaled)
-        room = self.operator.size - self.dimension
-        kept = np.flatnonzero(lengths > _INDEPENDENT)[::-1][:room]
+        squares, rotation = np.linalg.eigh(scaled)
+        kept = np.flatnonzero(squares > _INDEPENDENT)[::-1][: self._operator.size - self.dimension]
         transform = np.zeros((len(scales), len(kept)))
-        transform[chosen] = scales[chosen, None] * mixes[:, kept] / np.sqrt(lengths[kept])
-        directions = self._combine([outside], self.backend.asarray(transform))
-        if len(kept) and (self.careful or lengths[kept[-1]] < _WELL_CONDITIONED):
-            directions = self._outside(directions) if self.basis else directions
+        transform[chosen] = scales[chosen, None] * rotation[:, kept] / np.sqrt(squares[kept])
+        directions = self._combine([vectors], transform)
+        if len(kept) and (self._reorthogonalise or squares[kept[-1]] < _WELL_CONDITIONED):
+            directions = self._outside(directions)
             # One Newton step towards the nearest orthonormal columns.
-            overlaps = self._inner([directions], directions)
-            step = self.backend.asarray(1.5 * np.eye(len(kept))) - 0.5 * overlaps
+            identity = self._backend.asarray(np.eye(len(kept)))
+            step = 1.5 * identity - 0.5 * self._inner([directions], directions)
             directions = self._combine([directions], step)
         return directions
 
-    def extend(self, directions: Array, image: Array) -> None:
-        xp = self.backend.xp
-        before, column = self.dimension, self._inner([*self.basis, directions], image)
-        corner = (column[before:, :] + column[before:, :].mT) / 2
-        if before:
-            side = column[:before, :]
-            top = xp.concat([self.projected, side], axis=1)
-            corner = xp.concat([top, xp.concat([side.mT, corner], axis=1)])
-        self.projected = corner
-        self.basis.append(directions)
-        self.images.append(image)
-
-    def ritz(self, width: int) -> Ritz:
-        """The Rayleigh–Ritz step, with residuals of `width` pairs and one transfer to the host."""
-        xp, dimension = self.backend.xp, self.dimension
-        width = min(width, dimension)
-        values, coefficients = xp.linalg.eigh(self.projected)
-        values, coefficients = xp.flip(values), xp.flip(coefficients, axis=1)
-        leading = coefficients[:, :width]
-        mixes = xp.concat([leading, -leading * values[:width]])
-        outside = self._combine([*self.images, *self.basis], mixes)
-        # Rounding in the products leaves a part of each residual inside the subspace.
-        coordinates = self._inner(self.basis, outside)
-        outside -= self.vectors(coordinates)
-        inside = self.backend.column_squares(coordinates)
-        packed = to_numpy(
-            xp.concat([values, inside, xp.reshape(self._inner([outside], outside), (-1,))])
-        )
-        if not np.isfinite(packed).all():
-            raise np.linalg.LinAlgError("The Rayleigh–Ritz step failed.")
-        spectrum, inside, overlaps = np.split(packed, [dimension, dimension + width])
-        overlaps = overlaps.reshape(width, width)
-        norms = np.sqrt(inside + overlaps.diagonal())
-        return Ritz(np.maximum(spectrum, 0), coefficients, norms, outside, overlaps)
-
-    def vectors(self, coefficients: Array) -> Array:
-        return self._combine(self.basis, coefficients)
-
-    def restrict(self, coefficients: Array) -> None:
-        """Keep only the span of these orthonormal mixes of the basis."""
-        coefficients = self.backend.contiguous(coefficients, "float64")
-        self.basis = [self.vectors(coefficients)]
-        self.images = [self._combine(self.images, coefficients)]
-        self.projected = coefficients.mT @ self.projected @ coefficients
-
     def _outside(self, vectors: Array) -> Array:
-        return vectors - self.vectors(self._inner(self.basis, vectors))
+        if not self._basis:
+            return vectors
+        return vectors - self._combine(self._basis, self._inner(self._basis, vectors))
 
     def _combine(self, blocks: list[Array], coefficients: Array) -> Array:
         """The blocks, side by side, times `coefficients`."""
-        backend = self.backend
+        backend = self._backend
+        coefficients = backend.contiguous(coefficients, "float64")
         edges = pairwise(accumulate((block.shape[1] for block in blocks), initial=0))
-        parts = [backend.contiguous(coefficients[a:b, :], "float64") for a, b in edges]
+        parts = [coefficients[start:stop, :] for start, stop in edges]
 
         def combine(run: slice) -> Array:
             pairs = zip(blocks, parts, strict=True)
-            return reduce(iadd, (backend.times(b[run, :], c) for b, c in pairs))
+            return reduce(iadd, (backend.times(block[run, :], part) for block, part in pairs))
 
         return backend.stacked(self._over_runs(combine, coefficients))
 
     def _inner(self, blocks: list[Array], vectors: Array) -> Array:
         """The inner products of the blocks' columns with `vectors`."""
-        backend = self.backend
+        backend = self._backend
 
         def inner(run: slice) -> Array:
             right = vectors[run, :]
-            parts = [backend.transposed_times(b[run, :], right) for b in blocks]
-            return backend.stacked(parts)
+            return backend.stacked([backend.transposed_times(b[run, :], right) for b in blocks])
 
         return reduce(iadd, self._over_runs(inner, vectors))
 
     def _over_runs(self, f: Callable[[slice], Array], columns: Array) -> list[Array]:
-        return self.backend.over_runs(f, self.operator.size, max(1, columns.shape[1]))
+        return self._backend.over_runs(f, self._operator.size, max(1, columns.shape[1]))
+
+    def _serial_work(self, columns: Array) -> AbstractContextManager[object]:
+        """Brief work stays off BLAS's threads, which would then spin through the next product."""
+        width = columns.shape[1]
+        operations = 4 * self._operator.size * (self.dimension + width) * width
+        return self._backend.serial_work(operations / self._backend.rates.flops["float64"])

@@ -1,11 +1,15 @@
-"""The singular value decomposition of the data's triangular factor."""
+"""The singular value decomposition of the data's triangular factor R.
+
+Since C = RᵀR, the right singular vectors of R are the axes, and its squared singular values the
+variances. C itself is never formed, which keeps the small variances that squaring would lose.
+"""
 
 import numpy as np
 
 from xpca._accuracy import Goal, Pairs
 from xpca._backend import to_numpy
 from xpca._operators.held import Factor
-from xpca._solvers.eigh import residual_norms
+from xpca._solvers.residuals import with_errors
 from xpca._types import Array
 
 # Axes with a smaller share of the largest variance add too little to a residual to matter.
@@ -13,15 +17,15 @@ _LARGE = 0.05
 
 
 def svd(operator: Factor, goal: Goal) -> Pairs:
-    singular, axes = operator.backend.right_singular_pairs(operator.factor, goal.most)
+    singular, axes = operator.backend.right_singular_pairs(operator.factor, goal.max_count)
     spectrum = to_numpy(singular) ** 2
-    count = goal.wanted(spectrum)
+    count = goal.count(spectrum)
     values, vectors = spectrum[:count], axes[:count, :].mT
-    residuals = residual_norms(operator, values, vectors)
-    if (residuals > goal.aim(values, operator.floor(values))).any():
-        vectors = _without_larger_axes(operator, values, vectors)
-        residuals = residual_norms(operator, values, vectors)
-    return Pairs(values, vectors, residuals, np.zeros(count), (float(values.sum()),))
+    pairs = with_errors(operator, values, vectors)
+    if (pairs.solver_errors.residual > goal.target(values)).any():
+        pairs = with_errors(operator, values, _without_larger_axes(operator, values, vectors))
+    # The SVD is backward stable, so its values are far better than their residuals show.
+    return pairs._replace(solver_errors=pairs.solver_errors._replace(value=np.zeros(count)))
 
 
 def _without_larger_axes(operator: Factor, values: np.ndarray, vectors: Array) -> Array:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from xpca._backend import CPU, Backend
+from xpca._backend import CPU
 from xpca._backend.budget import Budget, parse_size
 from xpca._sources.base import Layout, Reader, Resources, Source
 from xpca._sources.batches import BatchReader, is_batches
 from xpca._sources.checks import is_a, require_matrix
-from xpca._sources.device.placement import backend_for
+from xpca._sources.device.placement import Device, backend_for
 from xpca._sources.labelled import unwrapped
 from xpca._sources.lazy import LazyReader
 from xpca._sources.local import LocalSource
@@ -28,18 +27,16 @@ def open_source(
     data: Any,
     *,
     weights: Array | None = None,
-    device: str | None = None,
+    device: Device = None,
     memory: int | str | None = None,
     progress: bool | str = False,
     names: tuple[str, ...] | None = None,
     array_name: str | None = None,
-    width: int | None = None,
-    choose_backend: Callable[[Layout], Backend] | None = None,
 ) -> Source:
     """A source for any supported input. A ready `Reader` is taken too.
 
     `names` and `array_name` are the columns and the array that a model was fitted on.
-    `choose_backend` decides what `device="auto"` means for data that this process reads.
+
     """
     if isinstance(data, Source):
         return data
@@ -60,10 +57,7 @@ def open_source(
     reader.layout = _labelled(reader.layout, labels)
     if weights is not None:
         reader = WeightedReader(reader, checked_weights(weights))
-    if device == "auto" and choose_backend is not None:
-        backend = choose_backend(reader.layout)
-    else:
-        backend = backend_for(reader.layout, device, width)
+    backend = backend_for(reader.layout, device)
     return LocalSource(reader, Resources(backend, Budget(backend, limit), progress))
 
 

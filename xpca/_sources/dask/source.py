@@ -26,6 +26,7 @@ from xpca._sources.dask.worker import (
     reduce_part,
     rows_in,
 )
+from xpca._sources.device.placement import Device
 from xpca._sources.progress import progress_bar
 from xpca._types import Array, Float
 
@@ -39,7 +40,7 @@ class DaskSource(Source):
     """The client's side of every pass. It needs only NumPy, whatever the workers use."""
 
     def __init__(
-        self, parts: Parts, device: str | None, memory: int | None, progress: bool | str
+        self, parts: Parts, device: Device, memory: int | None, progress: bool | str
     ) -> None:
         self.layout = parts.layout
         self.resources = Resources(CPU, Budget(CPU, memory), progress)
@@ -133,7 +134,7 @@ def _accepted(result: T | ValueError) -> T:
 def cluster_source(
     shards: Sequence[Reader],
     address: str,
-    device: str | None,
+    device: Device,
     memory: int | None,
     progress: bool | str,
 ) -> Iterator[Source]:

@@ -18,7 +18,7 @@ from xpca._backend.cpu.threads import BLAS_THREADS
 from xpca._backend.sparse import side_by_side
 from xpca._errors import InputError, Option
 from xpca._sources.base import Block, Layout, NoRowsError, Reader, Resources, Work
-from xpca._sources.device.placement import backend_for
+from xpca._sources.device.placement import Device, backend_for
 from xpca._sources.local import LocalSource
 from xpca._sources.memory.opening import memory_reader
 from xpca._sources.weights import WeightedReader, checked_weights
@@ -31,7 +31,7 @@ class Job:
 
     f: Callable[[Block], Any]
     work: Work
-    device: str | None
+    device: Device
     memory: int | None
 
 
@@ -176,7 +176,7 @@ def collect_part(job: Job, part: Part, empty: Array) -> Array:
 def _local_source(job: Job, reader: Reader) -> Iterator[LocalSource]:
     reader.adapt(Budget(CPU, job.memory))
     # "cuda" means this process's own GPU.
-    backend = backend_for(reader.layout, job.device, None)
+    backend = backend_for(reader.layout, job.device)
     resources = Resources(backend, Budget(backend, job.memory), threaded=False)
     # A file may turn out to have no rows. That is an error only if all the others do too.
     with suppress(NoRowsError), BLAS_THREADS.limited(1):

@@ -46,10 +46,14 @@ class Budget:
     def limit(self) -> int:
         if self.stated is not None:
             return self.stated
-        return max(_ALWAYS_FREE, int(_SHARE_OF_FREE * self.backend.free_bytes()))
+        return max(self._always_free, int(_SHARE_OF_FREE * self.backend.free_bytes()))
+
+    @property
+    def _always_free(self) -> int:
+        return _ALWAYS_FREE if self.stated is None and self.backend.is_host else 0
 
     def allows(self, size: float) -> bool:
-        return (self.stated is None and size <= _ALWAYS_FREE) or size <= self.limit
+        return size <= self._always_free or size <= self.limit
 
     def require(self, size: float, job: str, remedy: str = "ask for fewer components") -> None:
         if self.allows(size):

@@ -25,10 +25,16 @@ def orthonormalised(backend: Backend, columns: Array, dtype: Float) -> Array:
     identity = np.eye(len(lower))
     # Cholesky's way is far cheaper, but squares the condition number.
     if not np.linalg.norm(lower - identity) < 0.25:
-        return backend.xp.linalg.qr(columns)[0]
+        return _qr_basis(backend, columns, dtype)
     factor = scipy.linalg.cholesky(lower, lower=True, check_finite=False)
     inverse = scipy.linalg.lapack.dtrtri(factor, lower=1)[0]
     return backend.matmul(backend.asarray(inverse, dtype), columns.mT).mT
+
+
+def _qr_basis(backend: Backend, columns: Array, dtype: Float) -> Array:
+    # A device without float64, such as Apple's, may have no QR either.
+    wide = backend.float64_backend
+    return backend.asarray(wide.xp.linalg.qr(wide.asarray(columns))[0], dtype)
 
 
 def completed(backend: Backend, columns: Array, count: int, dtype: Float, seed: int) -> Array:
@@ -42,5 +48,5 @@ def completed(backend: Backend, columns: Array, count: int, dtype: Float, seed: 
     others = backend.asarray(others, dtype)
     for _ in range(2):
         along = backend.matmul(columns.mT, others)
-        others = backend.xp.linalg.qr(others - backend.matmul(columns, along))[0]
+        others = _qr_basis(backend, others - backend.matmul(columns, along), dtype)
     return backend.xp.concat([columns.mT, others.mT]).mT

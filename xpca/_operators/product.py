@@ -68,10 +68,9 @@ class BlockProduct:
             shift = backend.asarray(shift, dtype)
         thin, weights = backend.asarray(self.thin[:, columns], dtype), self._weights(block)
         centre = None if self.centre is None else backend.asarray(self.centre[columns], dtype)
-        if not is_sparse(values):
-            squared = weights if weights is None or self.row_factors is None else weights**2
-            if fused := backend.fused_product(values, shift, thin, centre, squared):
-                return Product(*fused)
+        squared = weights if weights is None or self.row_factors is None else weights**2
+        if fused := backend.fused_product(values, shift, thin, centre, squared):
+            return Product(*fused)
 
         weights = None if weights is None else backend.asarray(weights, dtype)
         rows = backend.product_rows(values, dtype, thin.shape[1], shift is not None)

@@ -9,7 +9,7 @@ import pytest
 from xpca._bench import workloads
 from xpca._bench.fits import xpca_fit
 from xpca._bench.race import NEEDS_THOROUGH, baseline, ours, peer, tuned
-from xpca._operators.cost import block_width
+from xpca._solvers.search import block_width
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")

@@ -68,6 +68,15 @@ class Goal(NamedTuple):
     dtype: Float
     max_iter: int = MAX_ITER
     seed: int = 0
+    resolution: float = 0.0
+    """For a kernel matrix: values under this share of the largest count as zero."""
+
+    def allowed(self, values: np.ndarray, largest: float) -> Errors:
+        residual = allowed_residual(values, largest, self.tol, self.dtype)
+        if self.resolution:
+            # A kernel matrix has no factor, so its values are only as exact as its residuals.
+            return Errors(*[residual + self.resolution * largest] * 2)
+        return Errors(residual, allowed_variance_error(values, largest, self.tol, self.dtype))
 
     def count(self, values: np.ndarray) -> int:
         """How many pairs are wanted, given the leading `values`: one more, if these are too few."""
@@ -82,10 +91,8 @@ class Goal(NamedTuple):
         """The residuals that a solver may leave. Negative where rounding alone is too much."""
         largest, (residual, value) = values[0], rounding or (0.0, 0.0)
         residual = residual + EPSILON[self.dtype] * largest
-        return np.minimum(
-            allowed_residual(values, largest, self.tol, self.dtype) - residual,
-            allowed_variance_error(values, largest, self.tol, self.dtype) - value,
-        )
+        allowed = self.allowed(values, largest)
+        return np.minimum(allowed.residual - residual, allowed.value - value)
 
     def target(self, values: np.ndarray, rounding: Errors | None = None) -> np.ndarray:
         """The residuals at which an iteration stops."""
@@ -108,14 +115,15 @@ def judge(pairs: Pairs, goal: Goal, max_rank: int) -> Verdict:
     # An unfinished iteration's error doesn't make a value zero. Only rounding does.
     solver_rounding = np.minimum(pairs.solver_errors.value, 10 * EPSILON["float64"] * largest)
     noise = pairs.rounding_errors.value + solver_rounding
-    is_zero = values <= np.maximum(noise, negligible_variance(largest, goal.dtype))
+    negligible = goal.resolution * largest or negligible_variance(largest, goal.dtype)
+    is_zero = values <= np.maximum(noise, negligible)
     is_zero[0], is_zero[max_rank:] = False, True
     values[np.logical_or.accumulate(is_zero)] = 0.0
     dropped = pairs.values - values
 
     residual = errors.residual + dropped + EPSILON[goal.dtype] * largest
-    excess = residual / allowed_residual(values, largest, goal.tol, goal.dtype)
-    allowed = allowed_variance_error(pairs.values, largest, goal.tol, goal.dtype)
+    excess = residual / goal.allowed(values, largest).residual
+    allowed = goal.allowed(pairs.values, largest).value
     value_excess = (np.maximum(errors.value, dropped) / allowed)[:max_rank]
     # A variance that isn't resolved shows as a residual over tol, even where its axis is fine.
     excess[:max_rank] = np.maximum(excess[:max_rank], np.where(value_excess > 1, value_excess, 0))

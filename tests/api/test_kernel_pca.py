@@ -15,6 +15,7 @@ from sklearn.preprocessing import KernelCenterer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from xpca import KernelPCA
+from xpca._operators import kernels
 
 KERNELS = pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "cosine"])
 
@@ -149,6 +150,31 @@ def test_the_report_never_flatters(dtype, gamma, max_iter):
     assert model.report_.converged or max_iter
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_kernel_that_rounds_too_much_is_refined(dtype, monkeypatch):
+    monkeypatch.setattr(kernels, "_FLOAT32_REACH", (np.inf, np.inf))
+    monkeypatch.setattr(kernels, "_FLOAT64_REACH", np.inf)
+    X = rows(200, 3) + {"float32": 300, "float64": 1e6}[dtype] * (np.arange(200) < 80)[:, None]
+    X = X.astype(dtype)
+    model = KernelPCA(3, kernel="rbf", gamma=0.3, eigen_solver="krylov").fit(X)
+    matrix = KernelCenterer().fit_transform(np.exp(-0.3 * cdist(X, X, "sqeuclidean")))
+    assert "refined" in model.report_.reason
+    expected, tol = np.linalg.eigvalsh(matrix)[:-4:-1], 1e-6 if dtype == "float32" else 1e-12
+    np.testing.assert_allclose(model.eigenvalues_, expected, rtol=tol)
+    assert_close(
+        model.transform(X),
+        model.eigenvectors_ * np.sqrt(expected),
+        1e-3 if dtype == "float32" else 1e-7,
+    )
+
+
+@KERNELS
+def test_pytorch_keeps_its_gradient(kernel):
+    torch = pytest.importorskip("torch")
+    model = KernelPCA(2, kernel=kernel).fit(rows(30))
+    assert torch.autograd.gradcheck(model.transform, torch.tensor(rows(2), requires_grad=True))
+
+
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         KernelPCA(5, kernel="rbf", max_iter=2).fit(rows(600))
@@ -184,6 +210,14 @@ def test_scores_agree_in_any_batch(kernel, dtype, tol):
     scores = model.fit_transform(X)
     assert_close(model.transform(X), scores, tol)
     assert_close(np.vstack([model.transform(X[:1]), model.transform(X[1:])]), scores, tol)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_two_rows_repeated_equally_often(kernel):
+    for seed in range(5):
+        X = np.tile(rows(2, seed=seed), (30, 1))
+        expected = ScikitKernelPCA(1, kernel=kernel).fit(X).eigenvalues_
+        np.testing.assert_allclose(KernelPCA(1, kernel=kernel).fit(X).eigenvalues_, expected)
 
 
 def test_the_model_outlives_its_input():

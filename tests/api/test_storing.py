@@ -103,3 +103,24 @@ def test_the_covariance_can_be_left_out_but_not_made_up(tmp_path):
         assert not [name for name in file if name.startswith("moments")]
     with pytest.raises(ValueError, match="no covariance to save"):
         xpca.load(tmp_path / "model").save(tmp_path / "model", covariance=True)
+
+
+def test_a_wide_covariance_is_kept_in_memory_and_saved_only_if_asked(tmp_path):
+    data = reference.decaying(1500, 300, dtype=np.float32)
+    pca, path, matrix_bytes = xpca.PCA(60).fit(data[:1000]), tmp_path / "model", 8 * 300**2
+    pca.save(path)
+    assert max(path.stat().st_size, len(pickle.dumps(pca))) < matrix_bytes / 4
+    with pytest.raises(ValueError, match="covariance=True"):
+        xpca.load(path).partial_fit(data[1000:])
+    pca.save(path, covariance=True)
+    for kept in (restored(xpca.load(path)), copy.deepcopy(pca), pca):
+        reference.assert_contract(kept.partial_fit(data[1000:]), data)
+
+
+@pytest.mark.parametrize(
+    ("solver", "method"), [("eigh", "fit"), ("svd", "fit"), ("auto", "partial_fit")]
+)
+def test_a_wide_covariance_is_saved_after_batches_and_named_solvers(solver, method, tmp_path):
+    data = reference.decaying(700, 260)
+    getattr(xpca.PCA(2, solver=solver), method)(data[:400]).save(tmp_path / "model")
+    reference.assert_contract(xpca.load(tmp_path / "model").partial_fit(data[400:]), data)

@@ -9,7 +9,7 @@ from sklearn.preprocessing import KernelCenterer
 
 from xpca import KernelPCA
 
-FLOAT32 = {"dtype": "float32", "memory": None, "seed": 0}
+FLOAT32 = {"dtype": "float32", "memory": None, "noise": 1, "seed": 0}
 
 
 @settings(max_examples=150)
@@ -19,6 +19,7 @@ FLOAT32 = {"dtype": "float32", "memory": None, "seed": 0}
     n=st.sampled_from([2, 9, 130, 600]),
     d=st.sampled_from([1, 2, 5, 40]),
     clusters=st.sampled_from([1, 3, 30]),
+    noise=st.sampled_from([1, 0.01, 0]),
     dtype=st.sampled_from(["float32", "float64"]),
     count=st.sampled_from([1, 4, 15]),
     kernel=st.sampled_from(["rbf", "poly", "linear", "cosine"]),
@@ -27,10 +28,10 @@ FLOAT32 = {"dtype": "float32", "memory": None, "seed": 0}
     memory=st.sampled_from([None, "20MB"]),
     seed=st.integers(0, 100),
 )
-def test_kernel_pca(n, d, clusters, dtype, count, kernel, gamma, solver, memory, seed):
+def test_kernel_pca(n, d, clusters, noise, dtype, count, kernel, gamma, solver, memory, seed):
     rng = np.random.default_rng(seed)
     X = 3 * rng.standard_normal((clusters, d))[np.arange(n) % clusters]
-    X = (X + rng.standard_normal((n, d))).astype(dtype)
+    X = (X + noise * rng.standard_normal((n, d))).astype(dtype)
     model = KernelPCA(count, kernel=kernel, gamma=gamma / d, eigen_solver=solver, memory=memory)
     scores = model.fit_transform(X)
     values, vectors = model.eigenvalues_.astype(float), model.eigenvectors_.astype(float)

@@ -1,6 +1,7 @@
 """Which route a fit of data takes first, and which next if its result misses the contract."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 from xpca._accuracy import allowed_residual, allowed_variance_error
@@ -14,7 +15,7 @@ from xpca._operators.work import mapping_work, moments_work
 from xpca._options import COUNT_RULES, Options
 from xpca._solvers import EIGH, GRADIENT, KRYLOV, SOLVERS, SVD, Solver
 from xpca._solvers.search import FIRST_COUNT, block_width
-from xpca._sources import Source
+from xpca._sources import Resources, Source
 from xpca._sources.schedule import least_bytes
 from xpca._types import BYTES, EPSILON, Float
 
@@ -295,3 +296,29 @@ class Planner:
 
     def _fits(self, route: Route) -> bool:
         return self.source.resources.budget.allows(self._bytes(route))
+
+
+def matrix_route(
+    resources: Resources,
+    named: Solver | None,
+    direct: Solver,
+    shape: tuple[int, int],
+    bytes_for: Callable[[Solver], float],
+) -> Route:
+    """The route to `shape[1]` pairs of a matrix of rank `shape[0]` that is given by a formula.
+
+    Raises BudgetError if none fits.
+    """
+    backend, budget = resources.backend.float64_backend, resources.budget
+    solver, why = named, "it was asked for"
+    if solver is None:
+        iterating = cost.held_krylov_seconds(backend, *shape, is_warm=False)
+        is_small = cost.eigh_seconds(backend, *shape, "float64") < iterating
+        solvers = [direct] * is_small + [KRYLOV, GRADIENT]
+        solver = next((s for s in solvers if budget.allows(bytes_for(s))), None)
+        solver = solver or min(solvers, key=bytes_for)
+        why = "iterating is cheaper" if solver.is_iterative else "a direct route is cheaper"
+    remedy = "ask for a count of components, and fewer"
+    remedy += ", with an iterative solver" if named is direct else ""
+    budget.require(bytes_for(solver), "This fit", remedy)
+    return Route(solver, Arithmetic("float64"), why)

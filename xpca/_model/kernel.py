@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 import xpca
-from xpca._backend import Backend
+from xpca._backend import Backend, backend_of
+from xpca._model.apply import needs_gradient
 from xpca._model.model import Report
-from xpca._operators.kernel import narrowed, prepared_bytes, scratch_bytes, tile_side
-from xpca._operators.kernels import Kernel, Linear
+from xpca._operators.kernel import cast, prepared_bytes, scratch_bytes, tile_side
+from xpca._operators.kernels import Kernel, Linear, Prepared
 from xpca._operators.tiles import Sum, require_finite, spans
 from xpca._sources import Block, Source, Work
 from xpca._types import Array, Float
 
 # A float32 sum over more tiles' widths than this would lose digits.
 _WIDEST = 16
+_ENTRY_OPERATIONS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,57 +47,62 @@ class KernelModel:
     def dtype(self) -> Float:
         return "float32" if self.rows.itemsize == 4 else "float64"
 
+    @property
+    def has_tiles(self) -> bool:
+        """Whether new rows are compared with the training rows."""
+        return self.kernel is not None and not isinstance(self.kernel, Linear)
 
-def kernel_scores(model: KernelModel, source: Source) -> Array:
-    resources, count = source.resources, len(model.values)
-    kernel, backend = model.kernel, resources.backend
-    precision = kernel.precision if kernel else "float64"
-    device, width = backend.for_dtype(precision), model.rows.shape[1]
-    held, right = 8 * model.weights.size, None
-    if kernel is not None and not isinstance(kernel, Linear):
-        held += prepared_bytes(*model.rows.shape)
-        right = narrowed(
-            kernel, device, backend.float64_backend.asarray(model.rows, "float64")
-        ).right
-    weights = device.contiguous(model.weights, precision)
+
+def kernel_scores(model: KernelModel, source: Source, data: Array) -> Array:
+    """The scores of every row. `data` is what the source was opened from."""
+    resources, (n_terms, count), width = source.resources, model.weights.shape, model.rows.shape[1]
+    backend = backend_of(data) if needs_gradient(data) else resources.backend
+    held = 8 * model.weights.size + prepared_bytes(*model.rows.shape) * model.has_tiles
     side = tile_side(resources, held)
-    seconds = 2 * len(model.weights) * (count + width + 20) / device.rates.flops[precision]
+    scores = _BlockScores(model, backend, side)
+    if needs_gradient(data):
+        return backend.asarray(scores(Block(data)), source.layout.dtype)
+    seconds = 2 * n_terms * (count + width + _ENTRY_OPERATIONS) / backend.rates.flops[scores.dtype]
     row_bytes = prepared_bytes(1, width) + 16 * count
     work = Work(seconds, 0, row_bytes, held + scratch_bytes(backend, side), "Transforming")
-    f = _BlockScores(model, device, right, weights, side)
-    return source.collect(f, count, source.layout.dtype, work)
+    return source.collect(scores, count, source.layout.dtype, work)
 
 
-@dataclass(frozen=True)
 class _BlockScores:
-    model: KernelModel
-    device: Backend
-    right: Array | None
-    weights: Array
-    side: int
+    def __init__(self, model: KernelModel, backend: Backend, side: int) -> None:
+        self.dtype: Float = model.kernel.precision if model.kernel else "float64"
+        self._model, self._side, self._device = model, side, backend.for_dtype(self.dtype)
+        self._weights = self._device.contiguous(model.weights, self.dtype)
+        self._right = self._prepared(model.rows).right if model.has_tiles else None
 
     def __call__(self, block: Block) -> Array:
-        exact, kernel = self.device.float64_backend, self.model.kernel
-        require_finite(block, self.model.names, can_impute=False)
-        if kernel is None:
-            return np.zeros((block.values.shape[0], len(self.model.values)))
-        with exact.active(), np.errstate(all="ignore"):
-            left = narrowed(kernel, self.device, exact.asarray(block.values, "float64")).left
-            runs = [self._scores(kernel, left[span, :]) for span in spans(left.shape[0], self.side)]
-            scores = exact.stacked(runs) - exact.asarray(self.model.offset)
-            if not exact.xp.all(exact.xp.isfinite(scores)):
+        model, wide = self._model, self._device.float64_backend
+        require_finite(block, model.names, can_impute=False)
+        if model.kernel is None:
+            return np.zeros((block.values.shape[0], len(model.values)))
+        with wide.active(), np.errstate(all="ignore"):
+            left = self._prepared(block.values).left
+            runs = [self._product(left[span, :]) for span in spans(left.shape[0], self._side)]
+            scores = wide.stacked(runs) - wide.asarray(model.offset)
+            if not wide.xp.all(wide.xp.isfinite(scores)):
                 raise ValueError(
                     "The kernel overflows for these rows. Pass them in the training data's unit."
                 )
         return scores
 
-    def _scores(self, kernel: Kernel, left: Array) -> Array:
-        if self.right is None:
-            return self.device.matmul(left, self.weights)
+    def _prepared(self, rows: Array) -> Prepared:
+        wide, kernel = self._device.float64_backend, self._model.kernel
+        assert kernel is not None
+        return cast(kernel.prepared(wide, wide.asarray(rows, "float64")), self._device, self.dtype)
+
+    def _product(self, left: Array) -> Array:
+        device, kernel = self._device, self._model.kernel
+        if self._right is None or kernel is None:
+            return device.matmul(left, self._weights)
         # Fewer rows take wider tiles.
-        step = self.side * min(_WIDEST, self.side // left.shape[0])
-        total = Sum(self.device, step)
-        for span in spans(self.right.shape[0], step):
-            tile = kernel.tile(self.device, left, self.right[span, :])
-            total.add(self.device.matmul(tile, self.weights[span, :]))
+        step = self._side * min(_WIDEST, self._side // left.shape[0])
+        total = Sum(device, step)
+        for span in spans(self._right.shape[0], step):
+            tile = kernel.tile(device, left, self._right[span, :])
+            total.add(device.matmul(tile, self._weights[span, :]))
         return total.total()

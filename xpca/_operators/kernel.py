@@ -3,32 +3,34 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from xpca._accuracy import Errors
-from xpca._backend import Backend, backend_of
+from xpca._accuracy import Errors, Goal, default_tol
+from xpca._backend import Backend, backend_of, to_numpy
 from xpca._backend.cpu.threads import run_in_order
 from xpca._operators.base import Operator
+from xpca._operators.held import Matrix
 from xpca._operators.kernels import Kernel, Prepared
 from xpca._operators.tiles import Sum, spans
 from xpca._sources import Resources
 from xpca._sources.progress import progress_bar
-from xpca._types import BYTES, EPSILON, Array
+from xpca._types import BYTES, EPSILON, Array, Float
 
-# The rows are held, widened, centred and prepared in two forms.
-_DATA_COPIES = 6
+# The rows are held, centred, and prepared in two forms, for the products and for their check.
+_DATA_COPIES = 8
 # A tile is made with a few temporaries of its size.
 _TILE_COPIES = 8
 _SMALLEST_SIDE = 32
-# Tiles that take fewer operations an entry are made again as fast as they are read from memory.
+# With fewer operations for each entry, making a tile again is as fast as reading it from memory.
 _WORTH_KEEPING = 16
 # The matrix grows as n², so no more than this is kept unless `memory` offers it.
-_KEPT_UNASKED = 2e9
-# Error of a product in units of ε, calibrated against float64 and exact arithmetic.
-_ROUNDING = 2
+_MOST_KEPT_BYTES = 2e9
 _SAMPLE_ROWS = 32
+# This share of the error that the contract allows in float64 is always counted as rounding.
+_MARGIN = 0.1
 
 
 def prepared_bytes(n_rows: int, n_columns: int) -> int:
@@ -40,9 +42,9 @@ def scratch_bytes(backend: Backend, side: int = _SMALLEST_SIDE) -> int:
 
 
 def tile_side(resources: Resources, held_bytes: float) -> int:
-    """As large as is fastest, and as the budget allows beside `held_bytes`."""
+    """The fastest side that the budget allows beside `held_bytes`."""
     backend = resources.backend
-    # Twice what the cache suits: sums and calls for each tile cost more than the misses.
+    # Twice what fits the cache, since the calls for each tile cost more than cache misses do.
     side = 2 * math.isqrt(backend.tile_bytes // 8)
     while side > _SMALLEST_SIDE:
         if resources.budget.allows(held_bytes + scratch_bytes(backend, side)):
@@ -52,108 +54,144 @@ def tile_side(resources: Resources, held_bytes: float) -> int:
 
 
 class CentredKernel(Operator):
-    """HKH over `unit`, where H centres. Tiles are kept if that pays and they fit the budget."""
+    """HKH over `unit`, where H centres. Tiles are kept if that pays and they fit the budget.
+
+    Its rounding is measured: the wanted vectors are multiplied once more, in float64. So that this
+    product rounds independently of a float64 one, each prepared value is first moved by one ε.
+    """
+
+    checked_product: Array
+    """KH times the vectors whose errors were last measured, in the kernel's own unit."""
 
     def __init__(
-        self, kernel: Kernel, rows: Array, resources: Resources, held_bytes: float, iterated: bool
+        self,
+        kernel: Kernel,
+        rows: Array,
+        goal: Goal,
+        resources: Resources,
+        held_bytes: float,
+        iterated: bool,
     ) -> None:
         """`rows` are float64. `held_bytes` is what they and the solver take of the budget."""
-        self.backend = resources.backend.float64_backend
-        self.size = rows.shape[0]
-        self._kernel = kernel
-        self._progress = resources.progress
-        self._device = device = resources.backend.for_dtype(kernel.precision)
-        self._left, self._right = narrowed(kernel, device, rows)
-        self._side = tile_side(resources, held_bytes)
-        self._operations = self._left.shape[1] + kernel.entry_operations
+        self.backend, self.size = resources.backend.float64_backend, rows.shape[0]
+        device, side = (
+            resources.backend.for_dtype(kernel.precision),
+            tile_side(resources, held_bytes),
+        )
+        self._goal, prepared = goal, kernel.prepared(self.backend, rows)
+        tiles = partial(_Tiles, kernel, side, resources.progress)
+        self._tiles = tiles(cast(prepared, device, kernel.precision), kernel.precision)
+        # Rows that the kernel takes as they are have no rounding to imitate.
+        self._check = tiles(prepared if prepared.left is rows else _perturbed(prepared), "float64")
 
-        strip = BYTES[kernel.precision] * self.size * self._side
-        whole = strip * (self.size / self._side + 1) / 2
-        scratch = device.threads * _TILE_COPIES * strip
-        offered = resources.budget.stated is not None or whole <= _KEPT_UNASKED
+        strip = BYTES[kernel.precision] * self.size * side
+        whole, scratch = strip * (self.size / side + 1) / 2, device.threads * _TILE_COPIES * strip
+        offered = resources.budget.stated is not None or whole <= _MOST_KEPT_BYTES
         fits = offered and resources.budget.allows(held_bytes + scratch + whole)
-        self.keeps = iterated and fits and self._operations >= _WORTH_KEEPING
-        self._kept: dict[int, Array] = {}
+        is_dear = prepared.left.shape[1] + kernel.entry_operations >= _WORTH_KEEPING
+        self.keeps_tiles = self._tiles.keeps = iterated and fits and is_dear
 
-        step = max(1, self.size // _SAMPLE_ROWS)
-        sample = kernel.tile(device, self._left[::step, :], self._right[::step, :])
-        self.unit = float(device.xp.max(device.xp.abs(sample))) or 1.0
-        # Entries round in proportion to their size before centring, with signs at random.
-        self._grain = math.sqrt(self.size * float(device.xp.mean((sample / self.unit) ** 2)))
+        sampled = slice(None, None, max(1, self.size // _SAMPLE_ROWS))
+        self.unit = float(device.xp.max(device.xp.abs(self._tiles.tile(sampled, sampled)))) or 1.0
 
     def multiply(self, vectors: Array) -> Array:
-        return centred(self.backend, self.uncentred(centred(self.backend, vectors))) / self.unit
+        return centred(self.backend, self._tiles.times(centred(self.backend, vectors))) / self.unit
 
-    def uncentred(self, vectors: Array) -> Array:
-        """K·vectors, in the kernel's own unit."""
-        xp, device = self.backend.xp, self._device
-        thin = device.contiguous(vectors, self._kernel.precision)
+    def errors(self, values: np.ndarray, vectors: Array, images: Array) -> Errors:
+        self.checked_product = self._check.times(centred(self.backend, vectors))
+        difference = images - centred(self.backend, self.checked_product) / self.unit
+        norms = np.sqrt(to_numpy(self.backend.column_squares(difference)))
+        if self._tiles.dtype == "float64":
+            # Two errors of one size may partly cancel, most of all where a few entries cause them.
+            norms = 2 * norms + self._margin(values)
+        return Errors(norms, norms)
+
+    def held(self) -> Matrix:
+        """The whole matrix."""
+        backend, strips = self.backend, spans(self.size, max(1, self._tiles.side**2 // self.size))
+        matrix = backend.stacked([self._tiles.tile(rows, slice(None)) for rows in strips])
+        matrix = centred(backend, centred(backend, backend.asarray(matrix, "float64")).mT)
+        matrix /= self.unit
+        return Matrix(backend.contiguous(matrix, "float64"), self.errors)
+
+    def release(self) -> None:
+        """Free the kept tiles."""
+        self._tiles.kept.clear()
+
+    def _margin(self, values: np.ndarray) -> np.ndarray:
+        tol = min(self._goal.tol, default_tol("float64"))
+        allowed = self._goal._replace(tol=tol, dtype="float64").allowed(values, values[0]).residual
+        # A value that counts as zero is added to the residual whole, which is margin enough.
+        dropped = values * (values <= self._goal.resolution * values[0])
+        return np.maximum(_MARGIN * allowed - dropped, 0)
+
+
+@dataclass
+class _Tiles:
+    """The kernel matrix K, which is only ever made a tile at a time."""
+
+    kernel: Kernel
+    side: int
+    progress: bool | str
+    prepared: Prepared
+    dtype: Float
+    keeps: bool = False
+    kept: dict[int, Array] = field(default_factory=dict)
+
+    @property
+    def device(self) -> Backend:
+        return backend_of(self.prepared.left)
+
+    def tile(self, rows: slice, columns: slice) -> Array:
+        left, right = self.prepared
+        return self.kernel.tile(self.device, left[rows, :], right[columns, :])
+
+    def times(self, vectors: Array) -> Array:
+        """K times the float64 `vectors`."""
+        backend, device, size = backend_of(vectors), self.device, vectors.shape[0]
+        thin = device.contiguous(vectors, self.dtype)
         # From the longest strip down, so that the threads finish together.
-        strips = list(spans(self.size, self._side))[::-1]
+        strips = list(spans(size, self.side))[::-1]
         tasks = (partial(self._strip_product, strip, thin) for strip in strips)
         workers = min(device.threads, len(strips) // 2)
         finished = run_in_order(tasks, workers) if workers > 1 else (task() for task in tasks)
-        done, pending = [], xp.zeros_like(vectors)
-        with closing(finished), progress_bar(self._progress, "kernel", self.size) as advance:
+        done, pending = [], backend.xp.zeros_like(vectors)
+        with closing(finished), progress_bar(self.progress, "kernel", size) as advance:
             for strip, product in zip(strips, finished, strict=True):
-                pending += self.backend.asarray(product)
-                done.append(xp.asarray(pending[strip, :], copy=True))
+                pending += backend.asarray(product)
+                done.append(backend.xp.asarray(pending[strip, :], copy=True))
                 pending = pending[: strip.start, :]
                 advance(strip.stop - strip.start)
-        return xp.concat(done[::-1])
-
-    def whole(self) -> Array:
-        """The matrix itself."""
-        backend, kernel = self.backend, self._kernel
-        strips = spans(self.size, max(1, self._side**2 // self.size))
-        matrix = backend.stacked(
-            [kernel.tile(self._device, self._left[s, :], self._right) for s in strips]
-        )
-        matrix = centred(backend, centred(backend, backend.asarray(matrix, "float64")).mT)
-        matrix /= self.unit
-        return backend.contiguous(matrix, "float64")
-
-    def seconds(self, width: int) -> float:
-        rate = self._device.rates.flops[self._kernel.precision]
-        return self.size**2 * (2 * width + self._operations) / rate
-
-    def floor(self, values: np.ndarray) -> np.ndarray:
-        shared = _ROUNDING * (values[0] + self._grain)
-        return EPSILON[self._kernel.precision] * (shared + self._kernel.amplification * values)
-
-    def errors(self, values: np.ndarray, vectors: Array, images: Array) -> Errors:
-        return Errors(self.floor(values), self.floor(values))
+        return backend.xp.concat(done[::-1])
 
     def _strip_product(self, strip: slice, thin: Array) -> Array:
-        """The share of K·thin from a strip of columns down to the diagonal, and its mirror."""
-        device, own = self._device, thin[strip, :]
-        above, mirrored = [], Sum(device, self._side)
+        """The share of K·thin from a strip of columns down to the diagonal, and from its mirror."""
+        device, own = self.device, thin[strip, :]
+        above, mirrored = [], Sum(device, self.side)
         with device.active():
-            for rows, tile in self._tiles(strip):
+            for rows, tile in self._strip_tiles(strip):
                 # In this order, BLAS first reads the tile along its rows.
                 mirrored.add(device.matmul(thin[rows, :].mT, tile))
                 if rows != strip:
                     above.append(device.matmul(tile, own))
-            last = device.asarray(mirrored.total().mT, self._kernel.precision)
-            return device.stacked([*above, last])
+            return device.stacked([*above, device.asarray(mirrored.total().mT, self.dtype)])
 
-    def _tiles(self, strip: slice) -> Iterator[tuple[slice, Array]]:
-        def tile(rows: slice) -> Array:
-            return self._kernel.tile(self._device, self._left[rows, :], self._right[strip, :])
-
-        if self.keeps and strip.start not in self._kept:
-            # In one piece, which the system maps far faster than many small ones.
-            self._kept[strip.start] = tile(slice(0, strip.stop))
-        for rows in spans(strip.stop, self._side):
-            yield rows, self._kept[strip.start][rows, :] if self.keeps else tile(rows)
+    def _strip_tiles(self, strip: slice) -> Iterator[tuple[slice, Array]]:
+        if self.keeps and strip.start not in self.kept:
+            # One large allocation is far faster than many small ones.
+            self.kept[strip.start] = self.tile(slice(0, strip.stop), strip)
+        for rows in spans(strip.stop, self.side):
+            yield rows, self.kept[strip.start][rows, :] if self.keeps else self.tile(rows, strip)
 
 
-def narrowed(kernel: Kernel, device: Backend, rows: Array) -> Prepared:
-    """Float64 `rows`, prepared for the kernel's products on `device`."""
-    left, right = kernel.prepared(backend_of(rows), rows)
-    return Prepared(
-        device.contiguous(left, kernel.precision), device.contiguous(right, kernel.precision)
-    )
+def cast(prepared: Prepared, device: Backend, dtype: Float) -> Prepared:
+    return Prepared(*(device.contiguous(part, dtype) for part in prepared))
+
+
+def _perturbed(prepared: Prepared) -> Prepared:
+    backend, rng = backend_of(prepared.left), np.random.default_rng(0)
+    steps = 1 + EPSILON["float64"] * np.array([-1.0, 1.0])
+    return Prepared(*(part * backend.asarray(rng.choice(steps, part.shape)) for part in prepared))
 
 
 def centred(backend: Backend, columns: Array) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from numbers import Real
 from typing import NamedTuple
 
@@ -22,9 +22,9 @@ from xpca._types import EPSILON, Array, Float
 KERNELS = ("linear", "poly", "rbf", "cosine")
 MAX_DEGREE = 10_000
 
-# An RBF exponent from inner products is off by this many ε times the rows' squared lengths.
-_EXPONENT_ERROR = 4
-# Up to these lengths that is harmless: in float32 on average and at most, and in float64 at most.
+# An RBF exponent from inner products is off by a few ε times the rows' squared lengths. A fit
+# starts in the fastest form that is likely to pass its check: in float32 up to these mean and
+# largest squared lengths, and in float64 up to this largest one.
 _FLOAT32_REACH = 4, 64
 _FLOAT64_REACH = 1e5
 # Exponents are clipped here, because exp is slow where its result underflows.
@@ -76,8 +76,6 @@ class Kernel(ABC):
     """What a tile's values have been divided by."""
     entry_operations = 0
     """Operations on each entry of a tile after its matrix product, for the cost model."""
-    amplification = 0.0
-    """How many ε, relatively, the values of rows that lie together may all be off by."""
 
     @abstractmethod
     def prepared(self, backend: Backend, rows: Array) -> Prepared:
@@ -86,6 +84,10 @@ class Kernel(ABC):
     @abstractmethod
     def tile(self, backend: Backend, left: Array, right: Array) -> Array:
         """The kernel's value for each pair of a `left` and a `right` row."""
+
+    def more_precise(self, n_columns: int) -> Kernel | None:
+        """The same kernel in a slower form that rounds less, if there is one."""
+        return None
 
 
 @dataclass
@@ -115,7 +117,6 @@ class Rbf(Kernel):
     """Whether most values are near 1. Tiles then hold the value less 1, which keeps its digits."""
     clipped: bool
     precision: Float
-    amplification: float
     entry_operations = 4
 
     def prepared(self, backend: Backend, rows: Array) -> Prepared:
@@ -132,6 +133,11 @@ class Rbf(Kernel):
         if self.clipped:
             exponents = backend.xp.maximum(exponents, _LOWEST_EXPONENT)
         return (backend.xp.expm1 if self.near_one else backend.xp.exp)(exponents)
+
+    def more_precise(self, n_columns: int) -> Kernel:
+        if self.precision == "float32":
+            return replace(self, precision="float64")
+        return NarrowRbf(self.gamma, 4 * n_columns)
 
 
 @dataclass
@@ -205,12 +211,9 @@ class FarPolynomial(Kernel):
 
 
 def kernel_for(
-    options: KernelOptions, backend: Backend, rows: Array, narrow: bool
+    options: KernelOptions, backend: Backend, rows: Array, allow_float32: bool
 ) -> Kernel | None:
-    """The form that suits these float64 `rows`, or None if the kernel can't tell them apart.
-
-    `narrow` allows float32 products.
-    """
+    """The form that suits these float64 `rows`, or None if the kernel can't tell them apart."""
     name, gamma, degree, coef0 = astuple(options)
     xp, is_linear = backend.xp, options.is_linear
     rows = _directions(backend, rows) if name == "cosine" else rows
@@ -224,17 +227,17 @@ def kernel_for(
         return None
     if name == "cosine" and reach <= (4 * EPSILON["float64"]) ** 2:
         return None
-    if not (1e-280 < spread <= reach < 1e280):
+    if not (spread > 1e-280 and reach < 1e280):
         raise InputError(_OUT_OF_RANGE)
     if is_linear:
         return Linear(host_mean, name == "cosine")
     if name == "rbf":
         if reach > _FLOAT64_REACH:
             return NarrowRbf(gamma, 4 * rows.shape[1])
-        narrow = narrow and 1e-20 < spread <= _FLOAT32_REACH[0] and reach <= _FLOAT32_REACH[1]
+        is_near = 1e-20 < spread <= _FLOAT32_REACH[0] and reach <= _FLOAT32_REACH[1]
         clipped = -4 * reach < _LOWEST_EXPONENT
-        precision: Float = "float32" if narrow else "float64"
-        return Rbf(host_mean, gamma, spread < 0.5, clipped, precision, _EXPONENT_ERROR * reach)
+        precision: Float = "float32" if allow_float32 and is_near else "float64"
+        return Rbf(host_mean, gamma, spread < 0.5, clipped, precision)
     at_mean = gamma * float(host_mean @ host_mean) + coef0
     largest = gamma * float(xp.max(xp.vecdot(rows, rows))) + coef0
     if not abs(degree * math.log10(largest)) < 280:

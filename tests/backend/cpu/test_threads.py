@@ -1,8 +1,12 @@
 """Fits use the cores that they are allowed, and leave the process as they found it."""
 
+import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +15,8 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import xpca
+from xpca._backend import CPU
+from xpca._backend.cpu import threads
 
 
 class Watched:
@@ -49,12 +55,12 @@ def _process_is_left_as_found():
     # The first fit loads SciPy's BLAS.
     xpca.PCA().fit(np.eye(3))
     with threadpool_limits(3, "blas"):
-        threads, limits = set(threading.enumerate()), blas_threads()
+        running, limits = set(threading.enumerate()), blas_threads()
         if max(limits, default=1) == 1:
             pytest.skip("this BLAS has no thread count to set")
         yield
         assert blas_threads() == limits
-        assert set(threading.enumerate()) <= threads
+        assert set(threading.enumerate()) <= running
 
 
 @pytest.mark.parametrize("limit", [1, 2, 3])
@@ -120,3 +126,68 @@ def test_an_error_in_a_worker_leaves_no_thread(solver, X):
     X[100, 3] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         xpca.PCA(4, solver=solver).fit(X)
+
+
+@pytest.mark.parametrize("size", [1, 2047, 4097, 20_001])
+def test_runs_cover_each_row_once(size):
+    rows = np.arange(size)
+    assert_array_equal(np.concatenate(CPU.over_runs(rows.__getitem__, size, 64)), rows)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fit_in_a_forked_child_and_in_a_thread_that_outlives_the_main_one():
+    script = """
+import os, signal, threading, numpy as np, threadpoolctl, xpca
+from xpca._backend.cpu.threads import run_in_order
+
+X = np.random.default_rng(0).standard_normal((30_000, 150), "f4")
+X[:, 0] = np.resize([-3, 3], len(X))
+def fit(name):
+    print(name, round(xpca.PCA(1).fit(X).explained_variance_[0]), flush=True)
+fit("first")
+threadpoolctl.threadpool_limits(2, "blas")
+
+# Another thread's pass holds both cores, and BLAS is down to one thread.
+busy = threading.Barrier(3)
+tasks = [lambda: (busy.wait(), busy.wait())] * 2
+threading.Thread(target=list, args=[run_in_order(tasks, 2)]).start()
+busy.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    fit("child")
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    print(*{pool["num_threads"] for pool in blas.info()}, flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+busy.wait()
+threading.Thread(target=lambda: (threading.main_thread().join(), fit("late"))).start()
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120)
+    assert output.splitlines() == ["first 9", "child 9", "2", "late 9"]
+
+
+def library(path, count, layer="pthreads"):
+    return SimpleNamespace(
+        filepath=path, internal_api="openblas", threading_layer=layer, get_num_threads=lambda: count
+    )
+
+
+@pytest.mark.parametrize(
+    ("libraries", "variables", "allowed"),
+    [
+        ([library("scs.libs/blas", 1, "disabled"), library("lib/blas", 6)], {}, 6),
+        ([library("other.libs/blas", 1), library("numpy.libs/blas", 6)], {}, 6),
+        ([library("scipy.libs/blas", 8), library("numpy.libs/blas", 2)], {}, 2),
+        # Accelerate doesn't show among the libraries.
+        ([], {}, 8),
+        ([library("scs.libs/blas", 1, "disabled")], {"OMP_NUM_THREADS": ""}, 8),
+        ([], {"VECLIB_MAXIMUM_THREADS": "3"}, 3),
+    ],
+)
+def test_the_limit_is_that_of_the_blas_in_use(libraries, variables, allowed, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", variables)
+        patch.setattr(threads, "blas_libraries", lambda: SimpleNamespace(lib_controllers=libraries))
+        patch.setattr(threads, "_threaded_libraries", threads._threaded_libraries.__wrapped__)
+        patch.setattr(threads, "_usable_cores", lambda: 8)
+        assert CPU.threads == allowed

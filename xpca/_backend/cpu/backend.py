@@ -1,17 +1,16 @@
-"""NumPy on the host: cache-sized tiles, half-cost symmetric products, partial eigensolvers."""
+"""NumPy on the host: cache-sized tiles, compiled kernels for large blocks, and LAPACK."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from xpca._backend import sparse
 from xpca._backend.base import Backend, Operand, Rates, to_numpy
-from xpca._backend.cpu import jit, lapack, shifting, sparse_kernels, thin_products, unpacked
+from xpca._backend.cpu import jit, lapack, shifting, sparse_kernels, thin_products
 from xpca._backend.cpu.column_sums import column_sums
 from xpca._backend.cpu.int16 import int16_product
 from xpca._backend.cpu.memory import aligned
@@ -23,9 +22,8 @@ _MIRROR_PANEL = 96
 _FEWEST_FOLDED = 16
 # Below this size, three calls of LAPACK cost more than finding the unwanted vectors too.
 _STAGED_FROM = 32
-_FEWEST_FOR_STRIPS = 256
-# Unpacked products run on one thread, and lose to BLAS if that has more than this many.
-_FEW_THREADS = 2
+# Up to this many vectors are a solver's own block, and not the result of LAPACK.
+_WIDEST_THIN = 96
 # Aligning a smaller array costs more than it saves.
 _ALIGNED_FROM = 2048
 _SHORTEST_RUN = 1024
@@ -37,6 +35,7 @@ _SPIN_SECONDS = 0.05
 _UNTHREADED_SECONDS = 4e-6
 # Smaller blocks belong to jobs that would not repay loading LLVM and compiling a kernel.
 _COMPILED_FROM_VALUES = 1 << 20
+_COMPILED_FROM_SIZE, _COMPILED_TO_SIZE = 256, 3000
 # Up to this many values, NumPy's calls cost more than their work.
 _FEW_VALUES = 1 << 14
 
@@ -75,7 +74,7 @@ class CpuBackend(Backend):
         """The first look loads LLVM, which a small job should not wait for."""
         return int16_product(self.rates.flops["float32"], self.threads)
 
-    def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
+    def serial_work(self, seconds: float) -> AbstractContextManager[None]:
         brief = _UNTHREADED_SECONDS < seconds < _SPIN_SECONDS
         return BLAS_THREADS.limited(1) if brief else nullcontext()
 
@@ -124,8 +123,7 @@ class CpuBackend(Backend):
         if shifting.is_column_ordered(values):
             copied = shifted or not shifting.suits_blas(values, STORED_AS[precision])
             return self.tile_rows(values, precision, _COLUMN_RUN // 16 if copied else _COLUMN_RUN)
-        fewest = unpacked.STRIDED_DEPTH if _is_thin(width) else max(256, 2 * width)
-        return max(fewest, self.tile_rows(values, precision) // 2)
+        return max(256, 2 * width, self.tile_rows(values, precision) // 2)
 
     def tiles(
         self, values: Array, shift: Array | None, dtype: Float, rows: int
@@ -134,9 +132,9 @@ class CpuBackend(Backend):
         return cut(values, shift, dtype, rows)
 
     def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
-        return (
-            thin_products.ShiftedOperand(values, shift, dtype) if _suits_squares(values) else None
-        )
+        if _suits_squares(values):
+            return thin_products.ShiftedOperand(values, shift, dtype)
+        return None
 
     def fused_product(
         self,
@@ -183,16 +181,8 @@ class CpuBackend(Backend):
         squares = np.einsum("ij,ij->j", folded, folded).reshape(fold, width).sum(axis=0)
         return squares + np.einsum("ij,ij->j", rest, rest)
 
-    def times(self, tile: Array, thin: Array) -> Array:
-        if _is_thin(thin.shape[1]) and BLAS_THREADS.in_force() <= _FEW_THREADS:
-            return unpacked.product(tile, thin)
-        return self.matmul(tile, thin)
-
-    def transposed_times(self, tile: Array, other: Array) -> Array:
-        return self.times(tile.T, other)
-
     def symmetric_times(self, matrix: Array, vectors: Array) -> Array:
-        if vectors.shape[1] <= unpacked.WIDEST_THIN:
+        if vectors.shape[1] <= _WIDEST_THIN:
             return super().symmetric_times(matrix, vectors)
         # These are LAPACK's vectors. Its threads still spin, and would hold up those of NumPy.
         return scipy.linalg.blas.dgemm(1.0, matrix.T, vectors)
@@ -200,12 +190,7 @@ class CpuBackend(Backend):
     def add_scatter(self, total: Array | None, tile: Array, sign: float = 1.0) -> Array:
         if total is None:
             total = np.zeros((tile.shape[1], tile.shape[1]), tile.dtype)
-        rows, size = tile.shape
-        narrow = size <= unpacked.WIDEST_SCATTER and rows >= _FEWEST_FOR_STRIPS and sign > 0
-        if narrow and tile.flags.c_contiguous and unpacked.is_available():
-            unpacked.add_scatter(total, tile)
-        else:
-            lapack.add_scatter(total, tile, sign)
+        lapack.add_scatter(total, tile, sign)
         return total
 
     def mirrored(self, lower: Array) -> Array:
@@ -218,7 +203,8 @@ class CpuBackend(Backend):
         return lower
 
     def triangular_factor(self, matrix: Array) -> Array:
-        return lapack.triangular_factor(matrix)
+        # NumPy's QR releases the GIL, so blocks factor side by side.
+        return np.linalg.qr(matrix, mode="r")
 
     def leading_eigh(
         self, matrix: Array, count: int | Callable[[np.ndarray], int]
@@ -226,18 +212,29 @@ class CpuBackend(Backend):
         solve = lapack.leading_eigh if len(matrix) >= _STAGED_FROM else super().leading_eigh
         return solve(matrix, count)
 
+    def compiled_leading_eigh(
+        self, matrix: Array, count: int | Callable[[np.ndarray], int]
+    ) -> tuple[np.ndarray, Array]:
+        # The kernels run on one core, where LAPACK spreads a large matrix over all.
+        if (
+            _COMPILED_FROM_SIZE <= len(matrix) <= _COMPILED_TO_SIZE / self.threads**0.5
+            and _has_avx2()
+        ):
+            return lapack.leading_eigh(matrix, count, compiled=True)
+        return self.leading_eigh(matrix, count)
+
 
 def _suits_kernels(values: Array) -> bool:
     large = isinstance(values, np.ndarray) and values.size >= _COMPILED_FROM_VALUES
-    return large and (jit.cpu_features() or frozenset()) >= jit.AVX2
+    return large and _has_avx2()
+
+
+def _has_avx2() -> bool:
+    return (jit.cpu_features() or frozenset()) >= jit.AVX2
 
 
 def _suits_squares(values: Array) -> bool:
     return min(values.shape) >= thin_products.SIDE // 2 and _suits_kernels(values)
-
-
-def _is_thin(width: int) -> bool:
-    return 0 < width <= unpacked.WIDEST_THIN and unpacked.is_available()
 
 
 @cache

@@ -80,6 +80,11 @@ def _type(dtype: np.dtype, lanes: int = 1) -> str:
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
+def _suffix(dtype: np.dtype, lanes: int) -> str:
+    """A type, as the names of LLVM's own functions spell it."""
+    return f"v{lanes}" * (lanes > 1) + f"{dtype.kind.replace('u', 'i')}{8 * dtype.itemsize}"
+
+
 class Value:
     """A number or a vector in a kernel. Operators work as NumPy's do, on operands of one type."""
 
@@ -117,13 +122,17 @@ class Value:
         return self.code.where(self < limit, limit, self)
 
     def sum(self) -> Value:
-        """The sum of a vector of integers."""
-        name = f"llvm.vector.reduce.add.v{self.lanes}{_type(self.dtype)}"
-        return self.code.call(name, self.code.zeros(self.dtype), self)
+        """The sum of the lanes, added pairwise."""
+        if self.lanes == 1:
+            return self
+        half = self.lanes // 2
+        return (self.take(range(half)) + self.take(range(half, self.lanes))).sum()
 
     def sqrt(self) -> Value:
-        name = f"llvm.sqrt.v{self.lanes}f{8 * self.dtype.itemsize}"
-        return self.code.call(name, self, self)
+        return self.code.call(f"llvm.sqrt.{_suffix(self.dtype, self.lanes)}", self, self)
+
+    def __abs__(self) -> Value:
+        return self.code.call(f"llvm.fabs.{_suffix(self.dtype, self.lanes)}", self, self)
 
     def astype(self, dtype: DTypeLike) -> Value:
         """The same number in another type. A float becomes an integer by truncation."""
@@ -149,6 +158,7 @@ class Value:
         """The chosen lanes of this vector, whose numbering goes on into `other`."""
         order = self.code.constant(list(lanes), "i4")
         text = f"shufflevector {self}, {other or self}, {order}"
+        text = text if order.lanes > 1 else f"extractelement {self}, {order}"
         return self.code.value(text, self.dtype, order.lanes)
 
     def broadcast(self, lanes: int) -> Value:
@@ -183,7 +193,7 @@ class Pointer:
         address = self._address(position, zeros.type)
         if mask is None:
             return self.code.value(f"load {zeros.type}, {address}, align 1", self.dtype, lanes)
-        kind = f"v{lanes}{self.dtype.kind.replace('u', 'i')}{8 * self.dtype.itemsize}"
+        kind = _suffix(self.dtype, lanes)
         name = f"llvm.masked.load.{kind}.p0{kind}"
         return self.code.call(name, zeros, address, "i32 1", mask, zeros)
 
@@ -243,7 +253,8 @@ class Code:
         return [value.broadcast(model.lanes) for value in values]
 
     def where(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
-        yes, no = self.alike(chosen, otherwise)
+        lanes = max(x.lanes for x in (condition, chosen, otherwise) if isinstance(x, Value))
+        yes, no = (value.broadcast(lanes) for value in self.alike(chosen, otherwise))
         return self.value(f"select {condition}, {yes}, {no}", yes.dtype, yes.lanes)
 
     def call(self, intrinsic: str, like: Value | None, *arguments: Value | str) -> Value:

@@ -3,23 +3,31 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import cython_blas
 
-from xpca._types import Array
+from xpca._backend.cpu import tridiagonal
 
-# MRRR finds a few vectors fastest. Past this share, divide and conquer wins.
-_FEW_PAIRS = 1 / 6
+_Pairs = tuple[np.ndarray, np.ndarray]
+"""Rising eigenvalues, and their vectors as columns."""
+# Past this share of the pairs, finding them all by divide and conquer wins: over LAPACK's MRRR,
+# and over our kernel.
+_FEW_PAIRS = 1 / 6, 1 / 3
+# One correction leaves the square of an overlap, which is then under float64's rounding.
+_TINY_OVERLAP = 1e-9
 _BY_INDEX = 2
 _PANEL = 32
 
 
 @cache
-def _syrk(letter: str) -> tuple[Callable[..., None], Any]:
-    """BLAS's routine and its integer type. SciPy's Python wrapper of it holds the GIL."""
+def _syrk(letter: str) -> tuple[Callable[..., None], type]:
+    """BLAS's routine and its integer type, from SciPy's table for Cython.
+
+    SciPy's Python wrapper holds the GIL, so blocks would take turns. NumPy's `tile.T @ tile` can't
+    add to a total, and mirrors each term, which takes up to several times as long on wide tiles.
+    """
     capsule = cython_blas.__pyx_capi__[f"{letter}syrk"]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -53,21 +61,23 @@ def add_scatter(total: np.ndarray, tile: np.ndarray, sign: float) -> None:
     )
 
 
-def triangular_factor(matrix: np.ndarray) -> np.ndarray:
-    # NumPy's QR releases the GIL, so blocks factor side by side.
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
-
-
 def leading_eigh(
-    matrix: np.ndarray, count: int | Callable[[np.ndarray], int]
+    matrix: np.ndarray, count: int | Callable[[np.ndarray], int], compiled: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `Backend.leading_eigh`. Of the tridiagonal form's vectors, the wanted are turned back."""
+    """As `Backend.leading_eigh`, by way of the tridiagonal form. `compiled` uses our kernels."""
     size = len(matrix)
     sytrd, ormqr = scipy.linalg.get_lapack_funcs(("sytrd", "ormqr"), [matrix])
-    reflectors, diagonal, beside, scalars, _ = sytrd(matrix.T, lower=1, lwork=_PANEL * size)
-    # Most of a float32 solver's error would come from this step, which is the cheapest.
-    few = None if callable(count) or count > _FEW_PAIRS * size else count
-    values, vectors = _tridiagonal_pairs(np.float64(diagonal), np.float64(beside), few)
+    if compiled:
+        reflectors, diagonal, beside, scalars = tridiagonal.reduced(matrix)
+    else:
+        reflectors, diagonal, beside, scalars, _ = sytrd(matrix.T, lower=1, lwork=_PANEL * size)
+    # Most of a float32 solver's error would come from this step, so it is done in float64.
+    diagonal, beside, pairs = diagonal.astype(np.float64), beside.astype(np.float64), None
+    if not callable(count) and 0 < count <= _FEW_PAIRS[compiled] * size:
+        pairs = _orthogonal(
+            (tridiagonal.last_pairs if compiled else _last_pairs)(diagonal, beside, count)
+        )
+    values, vectors = pairs or _all_pairs(diagonal, beside)
     spectrum = values[::-1]
     kept = count(spectrum) if callable(count) else count
     vectors = np.asarray(vectors[:, ::-1][:, :kept], matrix.dtype, order="F")
@@ -76,24 +86,28 @@ def leading_eigh(
     return spectrum, vectors
 
 
-def _tridiagonal_pairs(
-    diagonal: Array, beside: Array, count: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """All rising pairs, or at least the last `count`."""
-    size, lapack = len(diagonal), scipy.linalg.lapack
-    if count is not None:
-        span = (_BY_INDEX, 0, 0, size - count + 1, size)
-        found, values, vectors, failed = lapack.dstemr(diagonal, np.append(beside, 0), *span)
-        # It can fail, or lose pairs, inside a tie.
-        if not failed and found == count:
-            return values[:count], _straightened(vectors[:, :count])
-    values, vectors, failed = lapack.dstevd(diagonal, beside)
+def _all_pairs(diagonal: np.ndarray, beside: np.ndarray) -> _Pairs:
+    values, vectors, failed = scipy.linalg.lapack.dstevd(diagonal, beside)
     if failed:
         raise np.linalg.LinAlgError("The eigenvalues did not converge.")
     return values, vectors
 
 
-def _straightened(vectors: np.ndarray) -> np.ndarray:
-    """MRRR's vectors are orthogonal only to about nε. Each loses its parts along the later ones."""
-    gemm = scipy.linalg.blas.dgemm
-    return vectors - gemm(1.0, vectors, np.tril(gemm(1.0, vectors, vectors, trans_a=1), -1))
+def _last_pairs(diagonal: np.ndarray, beside: np.ndarray, count: int) -> _Pairs | None:
+    span = (_BY_INDEX, 0, 0, len(diagonal) - count + 1, len(diagonal))
+    found, values, vectors, failed = scipy.linalg.lapack.dstemr(
+        diagonal, np.append(beside, 0), *span
+    )
+    # It can fail, or lose pairs, inside a tie.
+    return None if failed or found != count else (values[:count], vectors[:, :count])
+
+
+def _orthogonal(pairs: _Pairs | None) -> _Pairs | None:
+    """Take from each vector its parts along the later ones, or give up if those aren't tiny."""
+    if pairs is None:
+        return None
+    (values, vectors), gemm = pairs, scipy.linalg.blas.dgemm
+    overlaps = np.tril(gemm(1.0, vectors, vectors, trans_a=1), -1)
+    if not (np.abs(overlaps).max(initial=0) < _TINY_OVERLAP and np.isfinite(vectors).all()):
+        return None
+    return values, vectors - gemm(1.0, vectors, overlaps)

@@ -4,15 +4,18 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import repeat
+from queue import SimpleQueue
 from typing import TypeVar
 
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 T = TypeVar("T")
+# What users and joblib set to limit a BLAS that threadpoolctl can't ask, such as Accelerate.
+_LIMIT_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 @cache
@@ -23,26 +26,51 @@ def blas_libraries() -> ThreadpoolController:
 
 
 @cache
-def _libraries(per_thread: bool) -> list[LibController]:
-    """The libraries whose thread count is set for the calling thread, or else for the process."""
+def _threaded_libraries() -> tuple[list[LibController], list[LibController]]:
+    """Those whose thread count is set for the process, and those where each thread has its own.
 
-    def is_per_thread(library: LibController) -> bool:
-        openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
-        return openmp or library.internal_api == "mkl"
+    A BLAS that was built without threads, as some packages bring along, says nothing of limits.
+    """
+    shared: list[LibController] = []
+    per_thread: list[LibController] = []
+    for library in blas_libraries().lib_controllers:
+        layer = getattr(library, "threading_layer", None)
+        if layer not in ("disabled", "sequential"):
+            api = library.internal_api
+            is_per_thread = api == "mkl" or (api, layer) == ("openblas", "openmp")
+            (per_thread if is_per_thread else shared).append(library)
+    return shared, per_thread
 
-    return [each for each in blas_libraries().lib_controllers if is_per_thread(each) == per_thread]
+
+@cache
+def _usable_cores() -> int:
+    # This count follows the CPU affinity and a container's quota.
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
-def _set_counts(per_thread: bool, counts: Iterable[int]) -> list[int]:
+def _limit_in_force() -> int:
+    shared, per_thread = _threaded_libraries()
+    if libraries := shared + per_thread:
+        # NumPy's wheels bring their own. Other packages may limit theirs for other reasons.
+        own = [library for library in libraries if "numpy" in library.filepath]
+        return min(library.get_num_threads() for library in own or libraries)
+    settings = (os.environ.get(name, "") for name in _LIMIT_VARIABLES)
+    return min(
+        [_usable_cores(), *(int(text) for text in settings if text.isdecimal() and int(text))]
+    )
+
+
+def _set_counts(libraries: list[LibController], counts: Iterable[int]) -> list[int]:
     """Returns the counts from before."""
-    if not (libraries := _libraries(per_thread)):
-        return []
-    before = [library.num_threads for library in libraries]
-    # threadpoolctl lets one thread own OpenBLAS's count, and silently ignores all others.
-    OpenBLASController.clear_controlling_thread(force=True)
-    for library, count in zip(libraries, counts, strict=False):
-        library.set_num_threads(count)
-    OpenBLASController.clear_controlling_thread(force=True)
+    before = [library.get_num_threads() for library in libraries]
+    for library, old, new in zip(libraries, before, counts, strict=False):
+        if new != old:
+            # threadpoolctl lets one thread own OpenBLAS's count, and silently ignores all others.
+            OpenBLASController.clear_controlling_thread(force=True)
+            library.set_num_threads(new)
+            OpenBLASController.clear_controlling_thread(force=True)
     return before
 
 
@@ -51,40 +79,57 @@ class _BlasThreads:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holders = 0
+        self._holders: list[int] = []
+        """The thread of each `limited` that is under way."""
         self._allowed = 1
         self._before: list[int] = []
-        self.cores = threading.Semaphore()
-        """Shared by fits that run at once, so that together they don't oversubscribe."""
+        self._cores: threading.Semaphore | None = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._lock.acquire,
+                after_in_parent=self._lock.release,
+                after_in_child=self._forget_other_threads,
+            )
 
     def allowed(self) -> int:
         """The user's limit: from the environment, threadpoolctl, joblib or Dask."""
         with self._lock:
-            return self._allowed if self._holders else self.in_force()
+            return self._allowed if self._holders else _limit_in_force()
 
-    @staticmethod
-    def in_force() -> int:
-        libraries = blas_libraries().lib_controllers
-        # Limits apply to all alike. A BLAS that has none, such as Accelerate, spreads work itself.
-        return libraries[0].get_num_threads() if libraries else 1
+    def cores(self) -> threading.Semaphore:
+        """Shared by fits that run at once within `limited`, so that they don't oversubscribe."""
+        with self._lock:
+            self._cores = self._cores or threading.Semaphore(self._allowed)
+            return self._cores
 
     @contextmanager
     def limited(self, threads: int) -> Iterator[None]:
+        shared, per_thread = _threaded_libraries()
         with self._lock:
             if not self._holders:
-                self._allowed = self.in_force()
-                self.cores = threading.Semaphore(self._allowed)
-                self._before = _set_counts(False, repeat(threads))
-            own = _set_counts(True, repeat(threads))
-            self._holders += 1
+                self._allowed, self._cores = _limit_in_force(), None
+                self._before = _set_counts(shared, repeat(threads))
+            own = _set_counts(per_thread, repeat(threads))
+            self._holders.append(holder := threading.get_ident())
         try:
             yield
         finally:
             with self._lock:
-                self._holders -= 1
-                _set_counts(True, own)
-                if not self._holders:
-                    _set_counts(False, self._before)
+                _set_counts(per_thread, own)
+                # In a forked child, this may be the end of another thread's abandoned pass.
+                self._drop([holder] if holder in self._holders else [])
+
+    def _drop(self, holders: list[int]) -> None:
+        for holder in holders:
+            self._holders.remove(holder)
+        if holders and not self._holders:
+            _set_counts(_threaded_libraries()[0], self._before)
+
+    def _forget_other_threads(self) -> None:
+        """A forked child has only the thread that forked. The others will never give back."""
+        self._drop([holder for holder in self._holders if holder != threading.get_ident()])
+        self._cores = None
+        self._lock.release()
 
 
 BLAS_THREADS = _BlasThreads()
@@ -107,30 +152,47 @@ def _move_to_free_cpu(cpus: list[int]) -> None:
 def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:
     """The results of `tasks` in order, with at most `workers + 1` of them under way.
 
-    Close the generator to stop early: that drops the queued tasks and joins the threads.
+    Close the generator to stop early: that drops the queued tasks and joins the threads. These are
+    plain threads, since `ThreadPoolExecutor` refuses work once the main thread has ended.
     """
     # Where memory allows fewer workers than cores, BLAS threads take up the rest.
-    threads = max(1, BLAS_THREADS.allowed() // workers)
+    threads, cpus = max(1, BLAS_THREADS.allowed() // workers), _cpus_to_fill(workers)
+    queue: SimpleQueue[tuple[Callable[[], T], Future[T]] | None] = SimpleQueue()
+    pending: deque[Future[T]] = deque()
+    started: list[threading.Thread] = []
+
+    def run(task: Callable[[], T], result: Future[T]) -> None:
+        with BLAS_THREADS.cores():
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(task())
+                except BaseException as error:
+                    result.set_exception(error)
+
+    def work() -> None:
+        _move_to_free_cpu(cpus)
+        with BLAS_THREADS.limited(threads):
+            while item := queue.get():
+                run(*item)
+                del item  # An idle thread must not keep a block alive.
+
     with BLAS_THREADS.limited(threads):
-        cores = BLAS_THREADS.cores
-
-        def on_a_core(task: Callable[[], T]) -> T:
-            with cores, BLAS_THREADS.limited(threads):
-                return task()
-
-        prefix = f"xpca-{id(on_a_core):x}"
-        pool = ThreadPoolExecutor(workers, prefix, _move_to_free_cpu, (_cpus_to_fill(workers),))
-        pending: deque[Future[T]] = deque()
         try:
             for task in tasks:
-                pending.append(pool.submit(on_a_core, task))
+                pending.append(Future())
+                queue.put((task, pending[-1]))
+                if len(started) < workers:
+                    # A daemon, so that a pass that is never closed can't keep the process alive.
+                    started.append(threading.Thread(target=work, name="xpca", daemon=True))
+                    started[-1].start()
                 if len(pending) > workers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
-            pool.shutdown(cancel_futures=True)
-            # The pool loses track of a thread if an interrupt comes while it starts.
-            for thread in threading.enumerate():
-                if thread.name.startswith(prefix) and thread.is_alive():
-                    thread.join()
+            for result in pending:
+                result.cancel()
+            for _ in started:
+                queue.put(None)
+            for thread in filter(threading.Thread.is_alive, started):
+                thread.join()

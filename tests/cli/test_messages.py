@@ -58,3 +58,16 @@ def test_a_tilde_that_the_shell_left_is_the_home_folder(monkeypatch):
         monkeypatch.setenv(name, os.path.abspath("home"))
     run("reduce X.npy -k 2 -o ~/out/")
     assert Path("home/out/X.npy").exists()
+
+
+@pytest.mark.parametrize("name", ["max_iter.npy", "scale=True.npy", "n_components=3.npy"])
+def test_a_file_named_like_an_option_keeps_its_name(name):
+    assert refusal(f"fit {name} -o model.npz").startswith(f"Error: {name}: No such file")
+
+
+def test_the_summary_and_its_warning_name_flags():
+    np.save("flat.npy", np.random.default_rng(0).standard_normal((600, 200)))
+    summary = run("fit flat.npy -k 5 --solver gradient --max-iter 1 -o model.npz").stderr
+    assert "--solver gradient" in summary
+    assert "Raise --max-iter" in summary
+    assert "max_iter" not in summary

@@ -1,6 +1,5 @@
 """Whatever stops a command becomes one line and an exit status."""
 
-import re
 import shlex
 import signal
 import threading
@@ -15,15 +14,6 @@ from xpca._errors import Option, worded
 
 # Most flags are the option's Python name with dashes.
 _FLAGS = {"n_components": "-k", "random_state": "--seed", "sample_weight": "--weights"}
-_KEYWORDS = {
-    r"\b(solver|missing|precision|device)=['\"]([\w:]+)['\"]": r"--\1 \2",
-    r"\b(scale|whiten)=True\b": r"--\1",
-    r"\bn_components=": "-k ",
-    r"^n_components\b": "-k",
-    r"\bmax_iter\b": "--max-iter",
-    r"^(memory|device|tol)(?= must)": r"--\1",
-    r"\bSet memory\b": "Set --memory",
-}
 
 
 class Failure(click.ClickException):
@@ -50,10 +40,8 @@ def as_flag(option: Option) -> str:
 
 def as_line(message: str | BaseException) -> str:
     """A message of the library as the command says it: on one line, with flags for options."""
-    text = worded(message, as_flag)
-    for keyword, flag in _KEYWORDS.items():
-        text = re.sub(keyword, flag, text)
-    return printable(" ".join(line.strip() for line in text.strip().split("\n")))
+    lines = worded(message, as_flag).strip().split("\n")
+    return printable(" ".join(map(str.strip, lines)))
 
 
 @contextmanager

@@ -105,12 +105,7 @@ class Job(ExitStack):
         automatic, device = device == "auto", resolved_device(device, self._width)
         progress = bars if bars is not None else not self.running["quiet"] and "auto"
         if address is None:
-            source = open_source(
-                reader,
-                device=device,
-                memory=self.memory,
-                progress=progress,
-            )
+            source = open_source(reader, device=device, memory=self.memory, progress=progress)
             place = source.device
         else:
             if not find_spec("distributed"):

@@ -23,7 +23,7 @@ from xpca._model.columns import are_names, require_same_columns, warn_if_unnamed
 from xpca._model.file import write_model
 from xpca._model.loadings import loadings
 from xpca._model.model import Model
-from xpca._options import Options, require_choice
+from xpca._options import Options, RowStep, require_choice
 from xpca._output import check_output, input_files, write_rows
 from xpca._output.rows import score_names
 from xpca._sources import NoRowsError, Source
@@ -103,7 +103,10 @@ class PCA(FittedAttributes):
         n_components: int | float | str | None = None,
         *,
         solver: str = "auto",
-        scale: bool = False,
+        preprocess: RowStep | list[RowStep] | None = None,
+        center: bool = True,
+        scale: bool | str | Array = False,
+        feature_weight: Array | None = None,
         whiten: bool = False,
         tol: float | None = None,
         max_iter: int | None = None,
@@ -121,7 +124,10 @@ class PCA(FittedAttributes):
     ) -> None:
         self.n_components = n_components
         self.solver = solver
+        self.preprocess = preprocess
+        self.center = center
         self.scale = scale
+        self.feature_weight = feature_weight
         self.whiten = whiten
         self.tol = tol
         self.max_iter = max_iter
@@ -412,6 +418,7 @@ class PCA(FittedAttributes):
     @classmethod
     def _from_model(cls, model: Model) -> Self:
         arguments = {each.name: getattr(model.options, each.name) for each in fields(Options)}
+        arguments["preprocess"] = list(arguments["preprocess"]) or None
         pca = cls(random_state=arguments.pop("seed"), **arguments)
         pca._state = State(model)
         return pca

@@ -84,25 +84,37 @@ def model_of(
 ) -> Model:
     """Without a `solution`, the model of data that doesn't vary. `moments` are stored with it."""
     dtype, n_samples = layout.dtype, preprocessing.columns.counted
+    kept, n_kept = options.kept_columns(), len(preprocessing.factors)
+
+    def widened(array: np.ndarray, left_out: float = 0) -> np.ndarray:
+        """A column that is left out looks like one of zeros."""
+        if kept is None:
+            return array
+        whole = np.full((*array.shape[:-1], layout.n_columns), left_out, array.dtype)
+        whole[..., kept] = array
+        return whole
+
     history: tuple[float, ...]
     if solution is None:
-        wanted = options.n_components or min(n_samples, layout.n_columns)
+        wanted = options.n_components or min(n_samples, n_kept)
         count = wanted if isinstance(wanted, int) else 1
-        components = np.eye(count, layout.n_columns, dtype=dtype)
+        components = np.eye(count, n_kept, dtype=dtype)
         verdict, history = Verdict(np.zeros(count), np.zeros(count), True), (0.0,)
     else:
         verdict = _within_the_total(solution.verdict, options.tolerance(dtype), dtype)
         axes = to_numpy(solution.axes[:, : len(verdict.values)])
         components = signed(np.array(axes.T, dtype, order="C"))
         history = tuple(preprocessing.trace * share for share in solution.pairs.history)
-    labels = layout.names
+    labels, centred = layout.names, preprocessing.centred
     numbered = labels is not None and not all(isinstance(label, str) for label in labels)
     return Model(
-        components=components,
+        components=widened(components),
         variances=verdict.values * preprocessing.trace,
-        mean=preprocessing.mean,
-        scale=preprocessing.scale,
-        column_variances=preprocessing.variances,
+        mean=widened(preprocessing.mean),
+        scale=None if preprocessing.scale is None else widened(preprocessing.scale, 1),
+        column_variances=widened(preprocessing.variances),
+        column_means=None if options.center else widened(centred.mean),
+        centred_variances=None if options.center else widened(centred.squares / centred.divisor),
         n_samples=n_samples,
         options=options,
         report=trace.report(verdict, history, options, dtype),

@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from xpca._backend import backend_of
 from xpca._errors import InputError, Option
 from xpca._fit.assembly import FitTrace, model_of
@@ -16,7 +18,9 @@ from xpca._model.model import Model
 from xpca._operators.base import Operator
 from xpca._operators.covariance import held_covariance
 from xpca._operators.moments import Form, Moments, merge, take_moments
+from xpca._operators.prepared import prepared
 from xpca._operators.preprocessing import Preprocessing
+from xpca._operators.steps import BlockSteps
 from xpca._operators.sums import Arithmetic
 from xpca._operators.work import moments_work
 from xpca._options import Options
@@ -49,11 +53,12 @@ class Accumulated:
         # A batch can't be read again if its products prove too coarse, so they are float64.
         arithmetic = Arithmetic("float64", seed=options.seed)
         form: Form = "factor" if options.solver == "svd" else "scatter"
-        needed = least_bytes(moments_work(source, form, arithmetic), layout.n_columns)
+        source = prepared(source, BlockSteps.of(options, layout))
+        needed = least_bytes(moments_work(source, form, arithmetic), source.layout.n_columns)
         remedy = "use fit on data that can be read again"
         source.resources.budget.require(needed, "The d × d covariance of batches", remedy)
         with source.resources.backend.active():
-            moments = take_moments(source, form, arithmetic, bool(options.scale))
+            moments = take_moments(source, form, arithmetic, options.rescales_columns)
         columns = Layout(None, layout.n_columns, layout.dtype, 0, names=layout.names)
         return cls(moments, columns._replace(array_name=layout.array_name), options)
 
@@ -73,6 +78,8 @@ class Accumulated:
     def merged(self, other: Accumulated, options: Options) -> Accumulated:
         mine, theirs = self.layout, other.layout
         require_same_columns(theirs, mine.n_columns, mine.names)
+        for earlier in (self.options, other.options):
+            _require_same_steps(earlier, options)
         backend = backend_of(other.moments.shift)
         with backend.active():
             moments = merge(self.moments.on(backend), other.moments)
@@ -94,6 +101,17 @@ class Accumulated:
                 solution, problem.preprocessing, self.layout, self.options, self.moments, trace
             )
         return replace(model, moments_wanted=True)
+
+
+def _require_same_steps(earlier: Options, options: Options) -> None:
+    """Centring and scaling are done at the end. These steps are in the covariance for good."""
+    same_columns = np.array_equal(earlier.kept_columns(), options.kept_columns())  # type: ignore[arg-type]
+    if earlier.preprocess != options.preprocess or not same_columns:
+        raise InputError(
+            "These rows can't be added up, because they were prepared with different ",
+            Option("preprocess" if same_columns else "feature_weight"),
+            ". Use the same for all of them.",
+        )
 
 
 class _StoredProblem(Problem):

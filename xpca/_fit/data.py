@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,10 +19,13 @@ from xpca._model.model import Model
 from xpca._operators.base import Operator
 from xpca._operators.covariance import Covariance, held_covariance
 from xpca._operators.data import DataOperator, Streamed
+from xpca._operators.gaps import observe
 from xpca._operators.gram import Gram
 from xpca._operators.held import BACKWARD_ERROR, Matrix
 from xpca._operators.moments import Form, Moments, RangeError, take_moments
+from xpca._operators.prepared import prepared
 from xpca._operators.preprocessing import Preprocessing
+from xpca._operators.steps import BlockSteps
 from xpca._operators.sums import Arithmetic
 from xpca._options import Options
 from xpca._solvers import SVD
@@ -36,8 +40,12 @@ _LEAST_TAIL = 64
 
 def fit_data(source: Source, options: Options) -> Model:
     started, counted = time.perf_counter(), CountingSource(source)
+    steps = BlockSteps.of(options, source.layout)
     with source.resources.backend.active():
-        problem = _DataProblem(counted, options)
+        if options.missing == "mean":
+            observed = observe(prepared(counted, steps), steps.kept)
+            steps = replace(steps, fill=observed.mean) if observed.n_gaps else steps
+        problem = _DataProblem(prepared(counted, steps), options)
         route, solution = solve(problem)
         passes = math.ceil(sum(counted.shares))
         trace = FitTrace(route, problem.precision, source.device, passes, started)
@@ -132,7 +140,7 @@ class _DataProblem(Problem):
 
     def _take_moments(self, form: Form, arithmetic: Arithmetic) -> None:
         vars(self).pop("moments", None)  # Frees the last d × d matrix before the next is made.
-        self.moments = take_moments(self._source, form, arithmetic, bool(self._options.scale))
+        self.moments = take_moments(self._source, form, arithmetic, self._options.rescales_columns)
         self._moments_dtype = arithmetic.dtype
         self.preprocessing = Preprocessing.of(self.moments, self._options)
         self.goal = data_goal(self._options, self._source.layout.dtype, self.preprocessing)

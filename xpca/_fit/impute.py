@@ -7,38 +7,38 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from xpca._accuracy import allowed_residual
-from xpca._backend import backend_of, to_numpy
 from xpca._errors import InputError, Message, Option
 from xpca._fit.anderson import DEPTH, Anderson
 from xpca._fit.data import fit_data
 from xpca._model.gaps import Completion, Gaussian
 from xpca._model.model import Model
+from xpca._operators.gaps import observe
 from xpca._options import Options
-from xpca._sources import Block, Source, Work
+from xpca._sources import Source
 
 _MOST_ROUNDS = 300
 # A round's own error is kept to this share of the last change, and at the end of the tolerance.
 _OF_CHANGE = 1e-3
 _OF_TOLERANCE = 0.25
-_NAMED_COLUMNS = 5
 
 
 def fit_with_gaps(source: Source, options: Options) -> Model:
     started = time.perf_counter()
     count = _checked_count(source, options)
-    survey = _survey(source, count)
-    if not survey.gaps:
+    history_bytes = 8 * 5 * DEPTH * source.layout.n_columns * (count + 2)
+    source.resources.budget.require(history_bytes, "Filling the gaps")
+    observed = observe(source)
+    if not observed.n_gaps:
         model = fit_data(source, replace(options, missing="error"))
         report = replace(model.report, passes=model.report.passes + 1)
         return replace(model, options=options, report=report)
 
-    tol, width = options.tolerance(source.layout.dtype), len(survey.mean)
-    used = Gaussian(survey.mean, np.ones(width), np.zeros((width, count)), 0.0)
+    tol, width = options.tolerance(source.layout.dtype), len(observed.mean)
+    used = Gaussian(observed.mean, np.ones(width), np.zeros((width, count)), 0.0)
     extrapolate: _Extrapolation | None = None
     passes, change, history = 1, 1.0, []
     for _ in range(options.max_iter or _MOST_ROUNDS):
@@ -71,7 +71,7 @@ def fit_with_gaps(source: Source, options: Options) -> Model:
     )
     report = replace(
         model.report,
-        reason=f"{survey.gaps:,} gaps filled in {len(history)} rounds; {model.report.reason}",
+        reason=f"{observed.n_gaps:,} gaps filled in {len(history)} rounds; {model.report.reason}",
         passes=passes,
         residuals=residuals,
         converged=converged,
@@ -90,6 +90,21 @@ def _checked_count(source: Source, options: Options) -> int:
             " needs dense data: in a sparse matrix, an absent entry is a zero and "
             "not a gap. Pass a dense array with NaN in the gaps.",
         )
+    others = {
+        "center": not options.center,
+        "scale": not isinstance(options.scale, bool),
+        "feature_weight": options.feature_weight,
+        "preprocess": options.preprocess,
+    }
+    if name := next(filter(others.get, others), None):
+        raise InputError(
+            *(
+                Option("missing", "impute"),
+                " fills gaps from a model of the plain or standardised ",
+            ),
+            *("columns, so it can't take this ", Option(name), ". Use ", Option("missing", "mean")),
+            ".",
+        )
     count = options.n_components
     if not isinstance(count, int):
         raise InputError(
@@ -99,66 +114,6 @@ def _checked_count(source: Source, options: Options) -> int:
         )
     # The first fit refuses a larger count.
     return min(count, source.layout.n_columns)
-
-
-class _Survey(NamedTuple):
-    gaps: int
-    weighted: bool
-    """Whether any row has a weight above zero."""
-    weight: np.ndarray
-    """For each column, of its observed values."""
-    mean: np.ndarray
-    """Of the observed values, and exactly their value if they are all equal."""
-
-
-def _survey(source: Source, count: int) -> _Survey:
-    layout, rates = source.layout, source.resources.backend.rates
-    width = layout.n_columns
-    history_bytes = 8 * 5 * DEPTH * width * (count + 2)
-    source.resources.budget.require(history_bytes, "Filling the gaps")
-    work = Work(80 * width / rates.bandwidth, result_bytes=16 * width, label="finding gaps")
-    survey = source.reduce(_block_survey, _merge_surveys, work)
-    empty = np.flatnonzero(survey.weight == 0)
-    # Where every column is empty for want of weights, the fit itself says so.
-    if len(empty) and survey.weighted:
-        named = [repr(layout.names[j]) if layout.names else str(j) for j in empty[:_NAMED_COLUMNS]]
-        others = f" and {len(empty) - len(named)} more" if len(empty) > len(named) else ""
-        raise InputError(
-            f"No value is observed in column {', '.join(named)}{others}, so there is nothing to "
-            "fill the gaps from. Drop empty columns."
-        )
-    return survey
-
-
-def _block_survey(block: Block) -> _Survey:
-    backend = backend_of(block.values).float64_backend
-    xp, values = backend.xp, block.values
-    weights = np.ones(values.shape[0]) if block.weights is None else to_numpy(block.weights)
-    with backend.active(), np.errstate(invalid="ignore"):
-        total = None
-        for span, tile in backend.tiles(
-            values, None, "float64", backend.tile_rows(values, "float64", 8)
-        ):
-            tile_weights = backend.asarray(weights[span])
-            observed = ~xp.isnan(tile)
-            counted = xp.isfinite(tile) & (tile_weights > 0)[:, None]
-            # Taken about one of its own values, a constant column's mean is exact.
-            anchor = xp.max(xp.where(counted, tile, -xp.inf), axis=0)
-            anchor = xp.where(xp.isfinite(anchor), anchor, 0.0)
-            weight = to_numpy(tile_weights @ xp.astype(observed, xp.float64))
-            sums = to_numpy(tile_weights @ xp.where(counted, tile - anchor, 0.0))
-            mean = to_numpy(anchor) + sums / np.where(weight > 0, weight, 1)
-            part = _Survey(int(xp.count_nonzero(~observed)), bool(weights.any()), weight, mean)
-            total = part if total is None else _merge_surveys(total, part)
-    assert total is not None
-    return total
-
-
-def _merge_surveys(left: _Survey, right: _Survey) -> _Survey:
-    weight = left.weight + right.weight
-    share = right.weight / np.where(weight > 0, weight, 1)
-    mean = left.mean + share * (right.mean - left.mean)
-    return _Survey(left.gaps + right.gaps, left.weighted or right.weighted, weight, mean)
 
 
 def _moved(model: Model, origin: np.ndarray) -> Model:

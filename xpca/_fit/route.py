@@ -32,6 +32,17 @@ def check_request(n_rows: int | None, n_columns: int, options: Options) -> None:
     """Refuse what no route could serve, before any work."""
     if n_rows == 1:
         raise InputError(too_few_rows(1))
+    for name in ("scale", "feature_weight"):
+        if isinstance(vector := getattr(options, name), tuple) and len(vector) != n_columns:
+            raise InputError(
+                Option(name),
+                f" has {len(vector)} entries, but the data has {n_columns} columns. Pass one for "
+                "each column.",
+            )
+    _require_count(n_rows, options.n_kept(n_columns), options)
+
+
+def _require_count(n_rows: int | None, n_columns: int, options: Options) -> None:
     count, most = options.n_components, min(n_rows or n_columns, n_columns)
     if isinstance(count, int) and count > most:
         rows = "" if n_rows is None else f"n_samples={n_rows} rows and "
@@ -56,7 +67,7 @@ def goal_of(options: Options, dtype: Float, count: int) -> Goal:
 
 def data_goal(options: Options, dtype: Float, preprocessing: Preprocessing) -> Goal:
     columns, n_columns = preprocessing.columns, len(preprocessing.variances)
-    check_request(columns.n_rows, n_columns, options)
+    _require_count(columns.n_rows, n_columns, options)
     wanted, goal = options.n_components, goal_of(options, dtype, min(columns.counted, n_columns))
     if isinstance(wanted, str):
         return goal._replace(n_wanted=partial(_count_by_rule, wanted, preprocessing, dtype))
@@ -71,4 +82,6 @@ def _count_by_rule(
     spectrum = spectrum.copy()
     spectrum[preprocessing.max_rank :] = 0
     spectrum[spectrum <= negligible_variance(spectrum[0], dtype)] = 0
-    return RULES[name](spectrum, preprocessing.columns.counted, len(preprocessing.variances))
+    # The rules allow for the row that centring takes.
+    n_samples = preprocessing.columns.counted + (not preprocessing.is_centred)
+    return RULES[name](spectrum, n_samples, len(preprocessing.variances))

@@ -74,6 +74,9 @@ class Model:
     """The list column of a table, or the array in a file, that was fitted."""
     moments_wanted: bool = False
     """Whether the stored covariance came from batches or from a file, and so is saved again."""
+    column_means: np.ndarray | None = None
+    centred_variances: np.ndarray | None = None
+    """Both only if uncentred, where `mean` is 0 and `column_variances` are taken about 0."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # For sending to workers, without the cached copies on devices. `State` makes the pickles.

@@ -8,7 +8,7 @@ from xpca._accuracy import Errors
 from xpca._backend import backend_of
 from xpca._operators.data import DataOperator
 from xpca._operators.held import Factor, Matrix, factor_drift
-from xpca._operators.moments import Moments
+from xpca._operators.moments import Moments, about_zero
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.product import BlockProduct
 from xpca._operators.sums import Arithmetic, is_low_precision
@@ -41,6 +41,7 @@ def held_covariance(
     With the `arithmetic` that took them, the matrix knows whether refining could improve it.
     """
     backend = backend_of(moments.shift)
+    moments = moments if preprocessing.is_centred else about_zero(moments)
     factors = preprocessing.factors / math.sqrt(moments.divisor)
     on_device = backend.asarray(factors)
     if moments.factor is not None:

@@ -123,7 +123,7 @@ class Gram(DataOperator):
         super().__init__(source, preprocessing)
         columns = preprocessing.columns
         weights = np.ones(columns.n_rows) if weights is None else to_numpy(weights)
-        self._shares = self.backend.asarray(weights / columns.weight)
+        self._shares = self.backend.asarray(weights / columns.weight * preprocessing.is_centred)
         self._roots = self.backend.asarray(np.sqrt(weights / columns.divisor))[:, None]
 
     def held(self, form: Form, arithmetic: Arithmetic) -> Matrix | Factor:
@@ -133,8 +133,7 @@ class Gram(DataOperator):
         if arithmetic.low and self.source.layout.integer_bytes:
             shift = np.round(shift)
         # Tiles are scaled only where they must be.
-        plain = preprocessing.scale is None
-        plain = plain and _SAFE_TRACES[0] < preprocessing.trace < _SAFE_TRACES[1]
+        plain = preprocessing.is_uniform and _SAFE_TRACES[0] < preprocessing.trace < _SAFE_TRACES[1]
         factors, unit = (None, preprocessing.trace) if plain else (preprocessing.factors, 1.0)
         roots = to_numpy(self._roots)[:, 0]
         units = np.divide(roots.max(), roots, out=np.zeros(len(roots)), where=roots > 0)
@@ -157,7 +156,7 @@ class Gram(DataOperator):
     def product(self, vectors: Array, dtype: Float, blocks: int, n_probes: int) -> Array:
         preprocessing = self.preprocessing
         # Each product takes one factor of the unit, which keeps both within float32's range.
-        unit = math.sqrt(preprocessing.trace) if preprocessing.scale is None else 1.0
+        unit = math.sqrt(preprocessing.trace) if preprocessing.is_uniform else 1.0
         with self._serial_work(vectors):
             thin = self._for_pass(self._centred_transpose(vectors) / unit, dtype)
         shift, factors = _as_column(self.shift(dtype)), preprocessing.factors * unit

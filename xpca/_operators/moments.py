@@ -116,6 +116,21 @@ def merge(left: Moments, right: Moments) -> Moments:
         return Moments(*head, shift, offset, squares, scatter, factor, rounding)
 
 
+def about_zero(moments: Moments) -> Moments:
+    """The moments that take the origin for the mean, as an uncentred fit does."""
+    backend, scatter, factor = backend_of(moments.shift), moments.scatter, moments.factor
+    with np.errstate(all="ignore"):
+        mean = moments.mean * math.sqrt(moments.weight)
+        squares = moments.squares + mean * mean
+        if factor is not None:
+            factor = backend.triangular_factor(backend.xp.concat([factor, mean[None, :]]))
+        if scatter is not None:
+            scatter = backend.add_scatter(backend.xp.asarray(scatter, copy=True), mean[None, :])
+        rounding = moments.rounding.plus(_sum_rounding(4 * squares, mean * mean))
+    zeros = backend.xp.zeros_like(mean)
+    return Moments(*moments[:4], zeros, zeros, squares, scatter, factor, rounding)
+
+
 def _sum_rounding(squares: Array, between: Array) -> Rounding:
     """Of adding the part `between` means to a float64 scatter, whose diagonal becomes `squares`."""
     error = _UNIT_ROUNDOFF * squares

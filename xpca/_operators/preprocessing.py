@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from xpca._accuracy import Errors
-from xpca._errors import InputError
-from xpca._operators.moments import Moments
+from xpca._errors import InputError, Option
+from xpca._operators.moments import Moments, about_zero
 from xpca._options import Options
 from xpca._types import Float
+
+NO_WEIGHTS = "All sample weights are zero. At least two must be positive."
 
 # Shifting costs a copy of each tile. A mean within this many total spreads is cheaper to take off
 # the products instead, and costs a few digits, which the check measures.
@@ -18,6 +21,7 @@ _HARMLESS_OFFSET = 32
 _CHEAP_TO_SHIFT = 1 << 20
 # Further out than this many spreads, a sparse column is over 90% full, so shifting adds little.
 _FULL_COLUMN = 4
+_TRACES = (1e-290, 1e300)
 
 
 class Preprocessing(NamedTuple):
@@ -26,33 +30,55 @@ class Preprocessing(NamedTuple):
     That unit keeps float32 in range, whatever the data's own unit is.
     """
 
+    centred: Moments
+    """The columns' own moments, on the host."""
     columns: Moments
-    """On the host."""
+    """The same, or for an uncentred fit, those about zero."""
     scale: np.ndarray | None
-    variances: np.ndarray
-    """Of the columns, in their own units."""
     factors: np.ndarray
-    """Zero for constant columns, so that no rounding in them can look like variance."""
+    """√weight / scale. Zero for constant columns, whose rounding could look like variance."""
     trace: float
     """The total variance after scaling, which is the unit of the operators' values."""
     max_rank: int
+    is_uniform: bool
+    """Whether all columns are left in their own unit."""
+    has_fitted_scale: bool
 
     @classmethod
     def of(cls, moments: Moments, options: Options) -> Preprocessing:
-        columns = moments.columns()
-        if columns.n_rows > 1 and not columns.weight:
-            raise InputError("All sample weights are zero. At least two must be positive.")
-        if columns.counted < 2:
-            raise InputError(too_few_rows(columns.counted))
-        variances = columns.squares / columns.divisor
-        varying = columns.squares > 0
-        scale = None
-        if options.scale:
-            scale = np.sqrt(np.where(varying, columns.squares / columns.weight, 1))
+        """`moments` are those of the kept columns."""
+        centred = moments.columns()
+        if centred.n_rows > 1 and not centred.weight:
+            raise InputError(NO_WEIGHTS)
+        if centred.counted < 2:
+            raise InputError(too_few_rows(centred.counted))
+        columns = centred if options.center else about_zero(centred)
+        scale, varying = _scale(centred, options), columns.squares > 0
         factors = varying / (1.0 if scale is None else scale)
-        trace = float((variances * factors * factors).sum())
-        max_rank = min(columns.counted - 1, int(np.count_nonzero(varying)))
-        return cls(columns, scale, variances, factors / (trace or 1) ** 0.5, trace, max_rank)
+        if options.feature_weight is not None:
+            factors *= np.sqrt(_of_kept(options.feature_weight, options))
+        with np.errstate(over="ignore"):
+            trace = float((columns.squares * factors * factors).sum() / columns.divisor)
+        if varying.any() and not _TRACES[0] < trace < _TRACES[1]:
+            raise InputError(
+                "The prepared data's squares overflow or underflow float64. Change its unit, its "
+                "scales or its weights, so that its spread lies between 1e-140 and 1e140."
+            )
+        return cls(
+            *(centred, columns, scale, factors / (trace or 1) ** 0.5, trace),
+            max_rank=min(columns.counted - options.center, int(np.count_nonzero(varying))),
+            is_uniform=scale is None and set(options.feature_weight or ()) <= {0, 1},
+            has_fitted_scale=scale is not None and not isinstance(options.scale, tuple),
+        )
+
+    @property
+    def is_centred(self) -> bool:
+        return self.columns is self.centred
+
+    @property
+    def variances(self) -> np.ndarray:
+        """About `mean`, in the columns' own units."""
+        return self.columns.squares / self.columns.divisor
 
     @property
     def mean(self) -> np.ndarray:
@@ -69,8 +95,8 @@ class Preprocessing(NamedTuple):
 
     def shift(self, dtype: Float, sparse: bool, always: bool) -> np.ndarray | None:
         """The row to subtract before a product: the mean, in the columns that need it."""
-        if always:
-            chosen: np.ndarray | bool = True
+        if always or not self.is_centred:
+            chosen: np.ndarray | bool = always
         elif sparse:
             chosen = full_columns(self.mean, self.variances)
         else:
@@ -82,12 +108,39 @@ class Preprocessing(NamedTuple):
     def scaling_errors(self, values: np.ndarray) -> Errors:
         """What the errors in `scale` add to those of the leading pairs."""
         relative = 0.0
-        if self.scale is not None:
-            columns, varying = self.columns, self.factors > 0
+        if self.has_fitted_scale:
+            columns, varying = self.centred, self.centred.squares > 0
             errors = np.broadcast_to(columns.rounding.squares, varying.shape)
-            relative = float(np.max(errors[varying] / columns.squares[varying]))
+            relative = float(np.max(errors[varying] / columns.squares[varying], initial=0))
         # A scale is the root of a sum of squares, so it has half of the relative error.
         return Errors(relative / 2 * (values + values[0]), relative * values)
+
+
+def _scale(columns: Moments, options: Options) -> np.ndarray | None:
+    """What each column is divided by. One that doesn't vary is left as it is."""
+    if isinstance(options.scale, tuple):
+        return _of_kept(options.scale, options)
+    if not options.scale:
+        return None
+    if options.scale == "binomial":
+        # The rest to 2 comes from the shift and the offset, so that it keeps its digits.
+        mean, rest = columns.mean, (2 - columns.shift) - columns.offset
+        if len(wrong := np.flatnonzero((mean < 0) | (rest < 0))):
+            column = int(_of_kept(range(len(options.feature_weight or mean)), options)[wrong[0]])
+            raise InputError(
+                Option("scale", "binomial"),
+                f" needs counts from 0 to 2, such as genotypes, but column {column} has the mean "
+                f"{mean[wrong[0]]:g}. If missing values have a code, make it NaN.",
+            )
+        variances = mean * rest / 2
+    else:
+        variances = columns.squares / (columns.weight if options.scale is True else columns.divisor)
+    return np.sqrt(np.where(variances > 0, variances, 1))
+
+
+def _of_kept(per_column: Sequence[float], options: Options) -> np.ndarray:
+    kept, vector = options.kept_columns(), np.asarray(per_column, np.float64)
+    return vector if kept is None else vector[kept]
 
 
 def full_columns(mean: np.ndarray, variances: np.ndarray) -> np.ndarray:

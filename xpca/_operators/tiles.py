@@ -82,24 +82,46 @@ class Sum:
         return self._total
 
 
+class NotFiniteError(InputError):
+    """The data holds NaN or infinity."""
+
+
 def require_finite(
-    block: Block, names: tuple[object, ...] | None = None, can_impute: bool = True
+    block: Block,
+    names: tuple[object, ...] | None = None,
+    can_impute: bool = True,
+    columns: np.ndarray | None = None,
+    allow_nan: bool = False,
 ) -> tuple[()]:
-    """Raise an error that names the block's first NaN or infinity, if it has one."""
+    """Raise an error that names the first NaN or infinity in the block, or in these `columns`."""
     backend = backend_of(block.values).float64_backend
     rows = backend.tile_rows(block.values, "float64")
     for span, tile in backend.tiles(block.values, None, "float64", rows):
         if backend.xp.all(backend.xp.isfinite(tile)):
             continue
         tile = to_numpy(tile)
-        row, column = np.unravel_index(np.argmin(np.isfinite(tile)), tile.shape)
-        where = f"row {block.start + span.start + row}, column {column}"
-        where += f" ({names[column]!r})" if names and isinstance(names[column], str) else ""
-        where += f" of {block.place}" if block.place else ""
-        if np.isnan(tile[row, column]):
-            remedy = can_impute * (", or fit with ", Option("missing", "impute"))
-            raise InputError(
-                f"The data contains NaN, first at {where}. Drop or fill the gaps", *remedy, "."
-            )
-        raise InputError(f"The data contains infinity, first at {where}. Drop or clip it.")
+        wrong = np.isinf(tile) if allow_nan else ~np.isfinite(tile)
+        if columns is not None:
+            wrong &= np.isin(np.arange(tile.shape[1]), columns)
+        if not wrong.any():
+            continue
+        row, column = map(int, np.unravel_index(np.argmax(wrong), tile.shape))
+        place = place_of(block, span.start + row, column, names)
+        if np.isinf(tile[row, column]):
+            raise NotFiniteError(f"The data contains infinity, first at {place}. Drop or clip it.")
+        remedy = can_impute * (", or fit with ", Option("missing", "impute"), " or 'mean'")
+        raise NotFiniteError(
+            f"The data contains NaN, first at {place}. Drop or fill the gaps", *remedy, "."
+        )
     return ()
+
+
+def place_of(
+    block: Block, row: int, column: int | None = None, names: tuple[object, ...] | None = None
+) -> str:
+    """Where a row of the block, or one of its values, lies in the input."""
+    place = f"row {block.start + row}"
+    if column is not None:
+        name = names[column] if names else None
+        place += f", column {column}" + (f" ({name!r})" if isinstance(name, str) else "")
+    return f"{place} of {block.place}" if block.place else place

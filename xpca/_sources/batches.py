@@ -74,7 +74,7 @@ class BatchReader(Reader):
     ) -> None:
         self._batches, self._key = batches, key
         self._sample_axes, self._array_name = sample_axes, key or array_name
-        self._is_stored = isinstance(batches, list | tuple)
+        is_stored = isinstance(batches, list | tuple)
         self._first_pass: tuple[int, float, float] | None = None
         readers = self._readers()
         if (first := next(readers, None)) is None:
@@ -86,10 +86,13 @@ class BatchReader(Reader):
             n_rows=None,
             integer_bytes=layout.integer_bytes * (layout.integer_bytes <= _WIDEST_INTEGERS),
             single_pass=isinstance(batches, Iterator),
-            read_seconds=0.0 if self._is_stored else layout.row_bytes / _BYTES_PER_SECOND,
+            read_seconds=0.0 if is_stored else layout.row_bytes / _BYTES_PER_SECOND,
         )
-        if self._is_stored:
-            n_rows = sum(reader.layout.n_rows or 0 for _, reader in self._readers())
+        self._stored = [first, *readers] if is_stored else None
+        if self._stored:
+            self._begun = None
+            self.buffer_bytes = sum(reader.buffer_bytes for _, reader in self._stored)
+            n_rows = sum(reader.layout.n_rows or 0 for _, reader in self._stored)
             self.layout = self.layout._replace(n_rows=n_rows)
         copies = 1 if layout.home is CPU and layout.density is None else 2
         self.loaded_row_bytes = first[1].loaded_row_bytes + copies * layout.row_bytes
@@ -120,18 +123,18 @@ class BatchReader(Reader):
                 "each time, such as a DataLoader."
             )
         start, total, size = 0, 0.0, 0.0
-        pieces = self._pieces(readers or self._readers(), rows)
-        for values in _joined(pieces, rows, copy=not self._is_stored):
-            yield partial(Block, values, start)
-            start += values.shape[0]
-            if isinstance(values, np.ndarray) and not (self._is_stored or self.layout.single_pass):
-                column = np.nan_to_num(
-                    values[:, values.shape[1] // 2].astype(float), posinf=0, neginf=0
-                )
+        pieces = self._pieces(self._stored or readers or self._readers(), rows)
+        may_change = not (self._stored or self.layout.single_pass)
+        for parts in _grouped(pieces, rows, copy=not self._stored):
+            yield partial(_block, parts, start)
+            start += sum(part.shape[0] for part in parts)
+            if may_change and isinstance(values := parts[0], np.ndarray):
+                column = values[:, values.shape[1] // 2].astype(float)
+                column = column[np.isfinite(column)]
                 total, size = total + column.sum(), size + abs(column).sum()
         self._require_same_rows(start, total, size)
 
-    def _pieces(self, readers: Iterator[tuple[int, SlicedReader]], rows: int) -> Iterator[Array]:
+    def _pieces(self, readers: Iterable[tuple[int, SlicedReader]], rows: int) -> Iterator[Array]:
         for number, reader in readers:
             require_like_first(self.layout, reader.layout, f"Batch {number}")
             for load in reader.loaders(rows):
@@ -151,19 +154,19 @@ class BatchReader(Reader):
 def require_like_first(first: Layout, layout: Layout, place: str) -> None:
     """Refuse a later part of an input that can't be read as its first part was."""
     integers = not first.integer_bytes or 0 < layout.integer_bytes <= first.integer_bytes
-    width = layout.n_columns
-    faults = {
-        f"has {width} columns, not {first.n_columns}": width != first.n_columns,
-        "has other column names, or another order": layout.names != first.names,
-        "has another vector column": layout.array_name != first.array_name,
-        "has a wider type of number": layout.dtype > first.dtype or not integers,
-        "is sparse, not dense": layout.density is not None and first.density is None,
-        "is dense, not sparse": layout.density is None and first.density is not None,
-        f"is on {layout.home.name}, not {first.home.name}": layout.home is not first.home,
-    }
-    for fault, found in faults.items():
-        if found:
-            raise InputError(f"{place} differs from the first: it {fault}. Make them all alike.")
+    if layout.n_columns != first.n_columns:
+        fault = f"has {layout.n_columns} columns, not {first.n_columns}"
+    elif (layout.names, layout.array_name) != (first.names, first.array_name):
+        fault = "has other column names, or another order"
+    elif layout.dtype > first.dtype or not integers:
+        fault = "has a wider type of number"
+    elif (layout.density is None) != (first.density is None):
+        fault = "is dense, not sparse" if layout.density is None else "is sparse, not dense"
+    elif layout.home is not first.home:
+        fault = f"is on {layout.home.name}, not {first.home.name}"
+    else:
+        return
+    raise InputError(f"{place} differs from the first: it {fault}. Make them all alike.")
 
 
 def in_type_of(first: Layout, layout: Layout, values: Array) -> Array:
@@ -174,8 +177,8 @@ def in_type_of(first: Layout, layout: Layout, values: Array) -> Array:
     )
 
 
-def _joined(pieces: Iterator[Array], rows: int, copy: bool) -> Iterator[Array]:
-    """Blocks of up to `rows` rows, since each block's result costs a merge.
+def _grouped(pieces: Iterator[Array], rows: int, copy: bool) -> Iterator[list[Array]]:
+    """The parts of blocks of up to `rows` rows, since each block's result costs a merge.
 
     Each piece is copied before the next is asked for, if an iterator might fill its memory again.
     """
@@ -183,7 +186,7 @@ def _joined(pieces: Iterator[Array], rows: int, copy: bool) -> Iterator[Array]:
     filled, buffer = 0, None
     for piece in pieces:
         if parts and (filled + piece.shape[0] > rows or piece.dtype != parts[0].dtype):
-            yield _stacked(parts) if buffer is None else buffer[:filled]
+            yield parts if buffer is None else [buffer[:filled]]
             parts, filled, buffer = [], 0, None
         if copy and isinstance(piece, np.ndarray):
             buffer = np.empty((rows, piece.shape[1]), piece.dtype) if buffer is None else buffer
@@ -196,11 +199,11 @@ def _joined(pieces: Iterator[Array], rows: int, copy: bool) -> Iterator[Array]:
         parts.append(piece)
         filled += piece.shape[0]
     if parts:
-        yield _stacked(parts) if buffer is None else buffer[:filled]
+        yield parts if buffer is None else [buffer[:filled]]
 
 
-def _stacked(parts: list[Array]) -> Array:
+def _block(parts: list[Array], start: int) -> Block:
     if len(parts) > 1 and is_sparse(parts[0]):
         library = sys.modules["scipy.sparse" if on_host(parts[0]) else "cupyx.scipy.sparse"]
-        return library.vstack(parts, format="csr")
-    return backend_of(parts[0]).stacked(parts)
+        return Block(library.vstack(parts, format="csr"), start)
+    return Block(backend_of(parts[0]).stacked(parts), start)

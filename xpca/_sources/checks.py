@@ -80,7 +80,7 @@ def matrix_shape(shape: Sequence[int], sample_axes: int | None = None) -> tuple[
 
 def require_matrix(shape: Sequence[int], sample_axes: int | None = None) -> tuple[int, int]:
     """As `matrix_shape`, for an input that must have rows."""
-    if len(shape) == 2 and shape[0] == 0:
+    if len(shape) in (1, 2) and shape[0] == 0:
         raise NoRowsError
     n_rows, n_columns = matrix_shape(shape, sample_axes)
     if n_rows == 0:

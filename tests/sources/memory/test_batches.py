@@ -126,7 +126,9 @@ def test_frames_must_keep_their_columns_order():
         xpca.PCA(3).fit([frame, frame.iloc[:, ::-1]])
 
 
-@pytest.mark.parametrize("empty", [iter([]), [X[:0]], X[:0], sp.csr_array(X[:0]), Sliceable(X[:0])])
+@pytest.mark.parametrize(
+    "empty", [[], iter([]), [X[:0]], X[:0], sp.csr_array(X[:0]), Sliceable(X[:0])]
+)
 def test_every_empty_input_raises_the_same_error(empty):
     with pytest.raises(NoRowsError):
         open_source(empty)

@@ -74,6 +74,16 @@ def test_other_forms_of_vector_column():
         reference.assert_contract(xpca.PCA(3).fit(column), X)
 
 
+def test_a_column_of_tensors():
+    cells = list(pytest.importorskip("torch").tensor(X))
+    reference.assert_contract(xpca.PCA(3).fit(pytest.importorskip("pandas").Series(cells)), X)
+
+
+def test_an_object_that_is_no_data_is_named():
+    with pytest.raises(ValueError, match="got LazyFrame"):
+        xpca.PCA(3).fit(pytest.importorskip("polars").DataFrame(X).lazy())
+
+
 def test_arrow_columns_of_every_numeric_type():
     columns = {"big": pa.array([2**63, 0, 2**62], pa.uint64()), "flag": [True, False, False]}
     columns["price"] = pa.array([1, 2, 6], pa.decimal128(5, 2))

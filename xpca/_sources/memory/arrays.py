@@ -102,6 +102,11 @@ def as_array(data: Array) -> Array:
     if compat.is_numpy_array(data) or compat.is_dask_array(data):
         return np.asarray(data)
     if not compat.is_array_api_obj(data):
-        return np.asarray(data)
+        if (array := np.asarray(data)).ndim == 0:
+            raise ValueError(
+                "Expected a 2D array, a table, batches of rows or a path, got "
+                f"{type(data).__name__}. Convert it, or collect it if it is a lazy query."
+            )
+        return array
     # A fit is not differentiable, and a graph of every block would hold all their copies.
     return data.detach() if compat.is_torch_array(data) else data

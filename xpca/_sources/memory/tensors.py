@@ -38,6 +38,8 @@ def _jax_view(array: Array) -> np.ndarray | None:
 def _torch_view(tensor: Array) -> Array | None:
     if str(tensor.layout).startswith("torch.sparse"):
         return _sparse_view(tensor.detach())
+    if tensor.is_quantized:
+        raise ValueError("The tensor is quantized. Pass X.dequantize().")
     if tensor.is_cpu and str(tensor.dtype) == "torch.bfloat16":
         return tensor.detach().view(compat.array_namespace(tensor).int16).numpy().view(BFLOAT16)
     if tensor.is_cpu:

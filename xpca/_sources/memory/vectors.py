@@ -6,8 +6,10 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import array_api_compat as compat
 import numpy as np
 
+from xpca._backend import to_numpy
 from xpca._sources.base import Layout, Reader
 from xpca._sources.checks import is_a, require_matrix
 from xpca._sources.memory.arrays import ArrayReader
@@ -58,7 +60,8 @@ def _nested(table: Any) -> Iterator[tuple[Hashable, Any]]:
 def _holds_vectors(column: Any) -> bool:
     if isinstance(column, np.ndarray) or is_a(column, "pandas", "Series"):
         cells = getattr(column, "array", column)
-        if cells.ndim != 1 or not len(cells) or not isinstance(cells[0], list | tuple | np.ndarray):
+        first = cells[0] if cells.ndim == 1 and len(cells) else None
+        if not (isinstance(first, list | tuple) or getattr(first, "ndim", 0) == 1):
             return False
     elif not (is_a(column, "polars", "Series") or is_a(column, "pyarrow", "Array", "ChunkedArray")):
         return False
@@ -78,6 +81,8 @@ def _lists(column: Any, start: int, stop: int) -> pa.Array:
     if is_a(rows, "polars", "Series"):
         rows = rows.to_arrow()
     elif not isinstance(rows, pa.Array | pa.ChunkedArray):
+        if compat.is_torch_array(next(iter(rows))):
+            rows = [to_numpy(row) if compat.is_torch_array(row) else row for row in rows]
         rows = pa.array(rows, from_pandas=False)
     if isinstance(rows, pa.ChunkedArray):
         rows = rows.chunk(0) if rows.num_chunks == 1 else rows.combine_chunks()

@@ -166,6 +166,25 @@ threading.Thread(target=lambda: (threading.main_thread().join(), fit("late"))).s
     assert output.splitlines() == ["first 9", "child 9", "2", "late 9"]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_waits_for_work_on_blas_threads():
+    begun, ended = threading.Event(), threading.Event()
+
+    def solve():
+        with CPU.serial_work(1.0):
+            begun.set()
+            ended.wait(0.1)
+            ended.set()
+
+    (thread := threading.Thread(target=solve)).start()
+    begun.wait()
+    if not (child := os.fork()):
+        os._exit(ended.is_set())
+    thread.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+
+
 def library(path, count, layer="pthreads"):
     return SimpleNamespace(
         filepath=path, internal_api="openblas", threading_layer=layer, get_num_threads=lambda: count

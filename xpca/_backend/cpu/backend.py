@@ -75,8 +75,10 @@ class CpuBackend(Backend):
         return int16_product(self.rates.flops["float32"], self.threads)
 
     def serial_work(self, seconds: float) -> AbstractContextManager[None]:
-        brief = _UNTHREADED_SECONDS < seconds < _SPIN_SECONDS
-        return BLAS_THREADS.limited(1) if brief else nullcontext()
+        if _UNTHREADED_SECONDS < seconds < _SPIN_SECONDS:
+            return BLAS_THREADS.limited(1)
+        # Work of unknown length may be waiting for the user's own code.
+        return BLAS_THREADS.spreading() if seconds < math.inf else nullcontext()
 
     def owns(self, array: Array) -> bool:
         return isinstance(array, np.ndarray)

@@ -16,6 +16,8 @@ from threadpoolctl import LibController, OpenBLASController, ThreadpoolControlle
 T = TypeVar("T")
 # What users and joblib set to limit a BLAS that threadpoolctl can't ask, such as Accelerate.
 _LIMIT_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
+# A fork waits no longer than this, in case the work that it waits for needs the forking thread.
+_FORK_SECONDS = 60
 
 
 @cache
@@ -78,7 +80,9 @@ class _BlasThreads:
     """Where the count is process-wide, the first fit in lowers it and the last out restores it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Condition(threading.Lock())
+        self._spreading: list[int] = []
+        """The thread of each `spreading` that is under way."""
         self._holders: list[int] = []
         """The thread of each `limited` that is under way."""
         self._allowed = 1
@@ -86,7 +90,7 @@ class _BlasThreads:
         self._cores: threading.Semaphore | None = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self._lock.acquire,
+                before=self._wait_for_blas,
                 after_in_parent=self._lock.release,
                 after_in_child=self._forget_other_threads,
             )
@@ -119,6 +123,25 @@ class _BlasThreads:
                 # In a forked child, this may be the end of another thread's abandoned pass.
                 self._drop([holder] if holder in self._holders else [])
 
+    @contextmanager
+    def spreading(self) -> Iterator[None]:
+        """Work that BLAS may spread over its threads. A fork in another thread waits for it.
+
+        OpenBLAS ends its threads before a fork, and a call that is using them then never returns.
+        """
+        with self._lock:
+            self._spreading.append(caller := threading.get_ident())
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._spreading.remove(caller)
+                self._lock.notify_all()
+
+    def _wait_for_blas(self) -> None:
+        self._lock.acquire()
+        self._lock.wait_for(lambda: set(self._spreading) <= {threading.get_ident()}, _FORK_SECONDS)
+
     def _drop(self, holders: list[int]) -> None:
         for holder in holders:
             self._holders.remove(holder)
@@ -128,6 +151,7 @@ class _BlasThreads:
     def _forget_other_threads(self) -> None:
         """A forked child has only the thread that forked. The others will never give back."""
         self._drop([holder for holder in self._holders if holder != threading.get_ident()])
+        self._spreading[:] = [each for each in self._spreading if each == threading.get_ident()]
         self._cores = None
         self._lock.release()
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from xpca._backend import Backend, is_sparse, to_numpy
 from xpca._backend.base import SLAB_ROWS
+from xpca._backend.cpu import sparse_scatter
 from xpca._backend.low_precision import BlockSums, LowPrecision
 from xpca._operators.rounding import N_PROBES, Probes, Rounding, Sketch
 from xpca._operators.tiles import Sum
@@ -34,6 +35,11 @@ class Arithmetic(NamedTuple):
     measured: bool = True
     """False spares float64 products their probes, and takes their worst case instead."""
     seed: int = 0
+
+    @property
+    def allows_worst_case(self) -> bool:
+        """Whether the worst case of float64 products is as good as this pass needs."""
+        return self.dtype == "float32" or not self.measured
 
 
 def is_low_precision(arithmetic: Arithmetic, rounding: Rounding) -> bool:
@@ -135,6 +141,8 @@ def scatter_sums(
     Errors are measured in each column's unit: `units`, or if None the column's own spread.
     """
     backend, block, wide = shifted.backend, shifted.block, shifted.backend.float64_backend
+    if arithmetic.allows_worst_case and sparse_scatter.is_cheaper(block.values):
+        return _sparse_sums(shifted)
     low = backend.low_precision if arithmetic.low and not is_sparse(block.values) else None
     measured = arithmetic.measured or shifted.dtype == "float32"
     probes = columns = None
@@ -159,6 +167,14 @@ def scatter_sums(
         )
         rounding = rounding._replace(sketch=Sketch(product - sums.sketch, probes))
     return sums, rounding
+
+
+def _sparse_sums(shifted: ShiftedBlock) -> tuple[BlockSums, Rounding]:
+    assert shifted.shift is not None
+    weights = None if shifted.roots is None else shifted.roots**2
+    sums, worst = sparse_scatter.shifted_sums(shifted.block.values, shifted.shift, weights)
+    rounding = shifted._replace(dtype="float64").value_rounding(sums.squares)
+    return sums, rounding._replace(worst=worst)
 
 
 def _float_sums(shifted: ShiftedBlock, probes: Array | None) -> tuple[BlockSums, int]:

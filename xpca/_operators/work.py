@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from xpca._backend.cpu import sparse_scatter
 from xpca._operators.rounding import N_PROBES
 from xpca._operators.sums import Arithmetic
 from xpca._sources import Layout, Resources, Work
@@ -9,8 +10,10 @@ from xpca._types import BYTES, Float
 
 # Householder's QR is partly matrix-vector work, and reaches this share of the product rate.
 _QR_EFFICIENCY = 0.15
-# A sparse product gathers its operands, so it reaches this share of the dense rate.
-_SPARSE_EFFICIENCY = 0.25
+# A sparse product gathers its operands, so it reaches this share of the dense rate...
+_SPARSE_EFFICIENCY = 1 / 3
+# ...and finding an entry's operand takes as long as this many more columns.
+_SPARSE_OVERHEAD = 20
 # So few columns as the probes leave a matrix kernel waiting for its operands.
 _PROBE_EFFICIENCY = 0.5
 # Besides basis and images: the residuals, the new directions, and a restarted basis in the making.
@@ -44,6 +47,9 @@ def moments_work(data: Placed, form: str, arithmetic: Arithmetic) -> Work:
         return Work(seconds, 8 * size**2, held_bytes=scratch, label="Fitting")
     probing = 4 * N_PROBES / _PROBE_EFFICIENCY * (arithmetic.measured or dtype == "float32")
     seconds = shifting + size * (size + probing) / rates.flops[dtype]
+    if layout.density is not None and backend.is_host and arithmetic.allows_worst_case:
+        operations = sparse_scatter.row_operations(layout.density * size, size)
+        seconds = min(seconds, operations / rates.flops["float32"])
     return Work(seconds, 8 * size**2, label="Fitting")
 
 
@@ -69,5 +75,7 @@ def _read_seconds(data: Placed) -> float:
 def _thin_seconds(data: Placed, width: int, dtype: Float) -> float:
     """To multiply one row by `width` columns."""
     layout = data.layout
-    share = 1 if layout.density is None else layout.density / _SPARSE_EFFICIENCY
-    return 2 * share * layout.n_columns * width / data.resources.backend.rates.flops[dtype]
+    columns: float = width
+    if layout.density is not None:
+        columns = (width + _SPARSE_OVERHEAD) * layout.density / _SPARSE_EFFICIENCY
+    return 2 * layout.n_columns * columns / data.resources.backend.rates.flops[dtype]

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from xpca._backend.base import Backend, Rates, to_numpy
+from xpca._backend.base import SLAB_ROWS, Backend, Rates, to_numpy
 from xpca._backend.budget import BudgetError
 from xpca._backend.cpu.backend import CPU
 from xpca._backend.float16 import Float16Product
@@ -27,6 +27,9 @@ _FAST_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 # An operation on a tile this large takes several times as long as launching it.
 _LARGEST_TILE = 256 << 20
 _TILES_IN_MEMORY = 128
+
+_SHORTEST_SLAB = 512
+_SLAB_ROWS_PER_COLUMN = 4
 
 # Eight panels do 9/16 of a full product's work. Narrower panels are limited by memory.
 _MOST_PANELS = 8
@@ -110,6 +113,16 @@ class GpuBackend(Backend):
     def float16_matmul(self, left: Array, right: Array) -> Array:
         """The float32 product of two stacks of float16 matrices."""
         raise NotImplementedError
+
+    def transposed_times(self, tile: Array, other: Array) -> Array:
+        # A card may add a product's terms one by one, so float32 takes the shortest slabs whose
+        # results are still small beside the operands.
+        rows = max(_SHORTEST_SLAB, _SLAB_ROWS_PER_COLUMN * min(tile.shape[1], other.shape[1]))
+        if tile.dtype != self.xp.float32 or rows >= min(SLAB_ROWS, tile.shape[0] / 2):
+            return super().transposed_times(tile, other)
+        whole, *rest = self._slab_products(tile, other, rows)
+        total = self.xp.sum(whole, axis=0)
+        return total + rest[0][0, ...] if rest else total
 
     def add_scatter(self, total: Array | None, tile: Array, sign: float = 1.0) -> Array:
         # By panels, since cuBLAS's symmetric product has no batched form to keep sums short.

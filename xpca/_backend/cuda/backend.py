@@ -120,6 +120,11 @@ class CudaBackend(GpuBackend, StagingBackend):
         shift = cupy.zeros(1, dtype) if shift is None else shift
         return kernels.Shifted(values, shift).column_sums(weights)
 
+    def short_transposed_times(self, tile: Array, other: Array) -> Array:
+        if tile.dtype != "float32":
+            return super().short_transposed_times(tile, other)
+        return kernels.Shifted(tile, cupy.zeros(1, tile.dtype)).short_transposed_times(other)
+
     def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
         # cuBLAS is faster wherever it can read the values as they are.
         if dtype != "float32" or is_sparse(values) or (shift is None and values.dtype == dtype):

@@ -337,6 +337,12 @@ class Backend:
         kept = count(spectrum) if callable(count) else count
         return spectrum, self.xp.flip(vectors[:, matrix.shape[0] - kept :], axis=1)
 
+    def compiled_leading_eigh(
+        self, matrix: Array, count: int | Callable[[np.ndarray], int]
+    ) -> tuple[np.ndarray, Array]:
+        """As `leading_eigh`, in a job that is large enough to repay compiling a kernel."""
+        return self.leading_eigh(matrix, count)
+
 
 def _is_wide_integer(xp: Any, dtype: Any) -> bool:
     return xp.isdtype(dtype, "integral") and xp.iinfo(dtype).bits > 16

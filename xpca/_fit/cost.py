@@ -23,6 +23,9 @@ _CALLS_PER_STEP = 100
 _TRIDIAGONAL_SHARE = 0.4
 # Under this size, float32 LAPACK saves less than a second try would cost.
 _FLOAT32_EIGH_FROM = 256
+# On one core, the compiled reduction takes this share of LAPACK's time.
+_COMPILED_SHARE = 0.25
+_COMPILED_EIGH_FROM = 512
 # As the leading pairs come apart, later steps gain about this many times what early ones did.
 _SPEEDING_UP = 2
 
@@ -74,8 +77,15 @@ def eigh_dtype(size: int, is_low_precision: bool) -> Float:
     return "float32" if is_low_precision and size >= _FLOAT32_EIGH_FROM else "float64"
 
 
+def repays_compiling(size: int, is_low_precision: bool) -> bool:
+    """Whether to decompose with a compiled kernel. A low-precision pass has loaded the compiler."""
+    return is_low_precision or size >= _COMPILED_EIGH_FROM
+
+
 def eigh_seconds(backend: Backend, size: int, count: int, dtype: Float) -> float:
     share = _TRIDIAGONAL_SHARE + (1 - _TRIDIAGONAL_SHARE) * min(1, 3 * count / size)
+    if repays_compiling(size, dtype == "float32"):
+        share -= _TRIDIAGONAL_SHARE * (1 - _COMPILED_SHARE) / backend.threads**0.5
     share = (share if backend.is_host else 1.0) / (2 if dtype == "float32" else 1)
     # Each column takes a step of its own, whose latency is what counts on a GPU.
     return size * backend.rates.call_seconds / 2 + backend.rates.eigh_seconds * size**3 * share

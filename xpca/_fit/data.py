@@ -17,7 +17,7 @@ from xpca._fit.route import Route, data_goal
 from xpca._fit.warm_start import sample_axes
 from xpca._model.model import Model
 from xpca._operators.base import Operator
-from xpca._operators.covariance import Covariance, held_covariance
+from xpca._operators.covariance import Covariance, held_covariance, refined_moments
 from xpca._operators.data import DataOperator, Streamed
 from xpca._operators.gaps import observe
 from xpca._operators.gram import Gram
@@ -49,15 +49,14 @@ def fit_data(source: Source, options: Options) -> Model:
         route, solution = solve(problem)
         passes = math.ceil(sum(counted.shares))
         trace = FitTrace(route, problem.precision, source.device, passes, started)
-        # A matrix that had to be refined is too coarse to go on from.
-        stored = not route.refinements and problem.moments.form != "columns"
-        moments = problem.moments if stored else None
+        moments = problem.stored_moments(route, solution)
         return model_of(solution, problem.preprocessing, source.layout, options, moments, trace)
 
 
 class _DataProblem(Problem):
     moments: Moments
     preprocessing: Preprocessing
+    _precise: Streamed
 
     def __init__(self, source: Source, options: Options) -> None:
         self._source, self._options = source, options
@@ -93,8 +92,8 @@ class _DataProblem(Problem):
         if route.refinements:
             assert previous is not None
             assert isinstance(previous.operator, Matrix)
-            precise = Streamed(data, arithmetic.dtype, 1, seed)
-            return previous.operator.refined(precise, previous.pairs.vectors)
+            self._precise = Streamed(data, arithmetic.dtype, 1, seed)
+            return previous.operator.refined(self._precise, previous.pairs.vectors)
 
         low = self._source.resources.backend.low_precision if arithmetic.low else None
         self.precision = low.name if low else arithmetic.dtype
@@ -137,6 +136,20 @@ class _DataProblem(Problem):
         if route.arithmetic.dtype == "float64" and not route.arithmetic.low:
             raise error
         return self._planner.in_float64(route, "the data's unit is beyond float32's range")
+
+    def stored_moments(self, route: Route, solution: Solution | None) -> Moments | None:
+        """The covariance, if the fit formed one that more rows can be added to."""
+        if route.gram or route.solver.is_iterative:
+            return None
+        if not route.refinements:
+            return self.moments
+        # Away from the leading axes, a refined matrix is still only as good as float32.
+        if self._source.layout.dtype == "float64" or solution is None:
+            return None
+        matrix = solution.operator
+        assert isinstance(matrix, Matrix)
+        sketch = self._precise.sketch_of(matrix)
+        return refined_moments(self.moments, self.preprocessing, matrix, sketch)
 
     def _take_moments(self, form: Form, arithmetic: Arithmetic) -> None:
         vars(self).pop("moments", None)  # Frees the last d × d matrix before the next is made.

@@ -108,6 +108,7 @@ def _cheapest_eigh(matrix: Matrix, goal: Goal, start: Array | None) -> Pairs:
     count = count if start is None else min(count, start.shape[1])
     dtype = cost.eigh_dtype(size, is_first_estimate)
     seconds = cost.eigh_seconds(backend, size, count, dtype)
+    compiled = cost.repays_compiling(size, matrix.is_low_precision)
 
     pairs = None
     if cost.held_krylov_seconds(backend, size, count, start is not None) < seconds:
@@ -117,9 +118,9 @@ def _cheapest_eigh(matrix: Matrix, goal: Goal, start: Array | None) -> Pairs:
             pairs = KRYLOV.solve(matrix, tighter, start, limit)
     with backend.serial_work(seconds):
         if pairs is None and dtype == "float32":
-            pairs = EIGH.solve(matrix, goal, dtype)
+            pairs = EIGH.solve(matrix, goal, dtype, compiled)
         if pairs is None or _needs_float64(pairs, goal, is_first_estimate):
-            pairs = EIGH.solve(matrix, goal)
+            pairs = EIGH.solve(matrix, goal, "float64", compiled)
     return pairs._replace(history=pairs.history[-1:])
 
 

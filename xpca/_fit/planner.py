@@ -30,6 +30,14 @@ _SMALL_SECONDS = 5e-3
 _TIGHTEST_FLOAT32_TOL = 100
 # 16-bit operands err by about this share of a column's spread.
 _LOW_PRECISION_ERROR = 2.0**-12
+# Probes bound an error less tightly than dither does.
+_MEASURED_BOUND = 1.6
+# After one refinement, the bound is about this many times the square of that error.
+_REFINED_BOUND = 25
+# A second pass costs the stored covariance some accuracy, so it is planned only for this gain.
+_LEAST_REFINING_GAIN = 0.05
+# Up to this width, float64 products cost a CPU no more than float32 ones and their probes.
+_NARROW_COLUMNS = 32
 # float32 products are at least this many times as accurate as those.
 _FLOAT32_GAIN = 30
 _MOST_REFINEMENTS = 2
@@ -106,7 +114,7 @@ class Planner:
         return direct if self._named is None and self._fits(direct) else None
 
     def in_float64(self, route: Route, why: str) -> Route:
-        arithmetic = Arithmetic("float64", seed=self._options.seed)
+        arithmetic = self._route(route.solver, "float64").arithmetic
         return route._replace(arithmetic=arithmetic, reason=why, refinements=0)
 
     def more_precise(self, missed: Solution, has_gap: bool) -> Route | None:
@@ -126,15 +134,17 @@ class Planner:
         excess = missed.verdict.residuals.max() / self._tol
         near_miss = arithmetic.low and arithmetic.dtype == "float32" and excess < _FLOAT32_GAIN
         dtype: Float = "float32" if near_miss else "float64"
-        route = route._replace(arithmetic=Arithmetic(dtype, seed=self._options.seed))
-        why = Message(route.reason, "; then ")
+        refining = route._replace(
+            arithmetic=Arithmetic(dtype, seed=self._options.seed),
+            reason=Message(route.reason, f"; then refined in {dtype}"),
+        )
         if route.solver.is_iterative:
-            return route._replace(reason=Message(why, f"refined in {dtype}"))
-        if has_gap and self._should_refine(route, missed.pairs.vectors.shape[1]):
-            return route._replace(
-                reason=Message(why, f"refined in {dtype}"), refinements=route.refinements + 1
-            )
-        return route._replace(reason=Message(why, f"formed again in {dtype}"), refinements=0)
+            return refining
+        if has_gap and self._should_refine(refining, missed.pairs.vectors.shape[1]):
+            return refining._replace(refinements=route.refinements + 1)
+        again = self.in_float64(route, Message(route.reason, "; then formed again in float64"))
+        measured = is_float64 or again.arithmetic.measured
+        return again._replace(arithmetic=again.arithmetic._replace(measured=measured))
 
     def step_seconds(self, route: Route, width: int) -> float:
         return cost.step_seconds(*self._side(route), route.arithmetic.dtype, width)
@@ -152,7 +162,9 @@ class Planner:
 
     def _should_refine(self, route: Route, width: int) -> bool:
         """Whether correcting the held matrix along `width` axes beats forming it again."""
-        if self._must_store(route) or route.refinements >= _MOST_REFINEMENTS:
+        if route.refinements >= _MOST_REFINEMENTS:
+            return False
+        if self._must_store(route) and self._layout.dtype == "float64":
             return False
         cheaper = self.step_seconds(route, width) < self._pass_seconds(route)
         return cheaper and self._fits(route._replace(solver=GRADIENT))
@@ -173,7 +185,8 @@ class Planner:
     def _route(self, solver: Solver, dtype: Float, reason: str = "") -> Route:
         # The worst case of float64 products is small enough, unless small variances are wanted.
         is_few = 2 * self._count <= min(self._n_rows, self._n_columns)
-        measured = solver.is_iterative or not is_few or self._options.tol is not None
+        is_enough = self._options.tol is None and (is_few or self._layout.dtype == "float32")
+        measured = solver.is_iterative or not is_enough
         dtype = "float64" if solver is SVD else dtype
         arithmetic = Arithmetic(dtype, measured=measured, seed=self._options.seed)
         return Route(solver, arithmetic, reason, gram=self.transposed is not None)
@@ -220,36 +233,41 @@ class Planner:
     def _fastest_form(self, route: Route) -> Route:
         """`route` with the products that are likely to form its matrix soonest."""
         precision = self._options.precision
-        if route.solver is not EIGH or precision == "full" or self._layout.density is not None:
+        if route.solver is not EIGH:
             return route
-        seconds = self._pass_seconds(route)
-        if precision == "auto" and self._backend.is_host and seconds < _SMALL_SECONDS:
-            return route
-        if (product := self._backend.low_precision) is None:
-            return route
+        plain = route
+        if self._backend.is_host and self._side(route)[0].layout.n_columns <= _NARROW_COLUMNS:
+            plain = self.in_float64(route, route.reason)
+        is_small = self._backend.is_host and self._pass_seconds(plain) < _SMALL_SECONDS
+        if precision == "full" or (precision == "auto" and is_small):
+            return plain
+        if self._layout.density is not None or (product := self._backend.low_precision) is None:
+            return plain
         low = route._replace(arithmetic=route.arithmetic._replace(low=True))
-        # Such a result is always refined, which leaves no covariance that could be stored.
-        if route.arithmetic.dtype == "float64" and self._must_store(low) and not self._is_exact():
-            return route
-        gain = self._seconds(route) - self._seconds(low)
-        wanted = precision == "mixed" or gain > product.least_gain_seconds
-        return low if wanted and self._fits(low) else route
+        refinements = self._likely_refinements(low)
+        # A refined float64 matrix is right along its leading axes only, so it can't be stored.
+        if refinements and self._layout.dtype == "float64" and self._must_store(low):
+            return plain
+        least_gain = _LEAST_REFINING_GAIN if refinements else product.least_gain_seconds
+        wanted = precision == "mixed" or self._seconds(plain) - self._seconds(low) > least_gain
+        return low if wanted and self._fits(low) else plain
 
     def _is_exact(self) -> bool:
         """Whether the low-precision product rounds nothing."""
         product, size = self._backend.low_precision, self._layout.integer_bytes
         return bool(product and size and product.is_exact_for(size) and self.source.weights is None)
 
-    def _likely_misses(self, route: Route) -> bool:
-        """Whether the low-precision pass would miss the contract on a 1/i spectrum."""
-        if self._is_exact():
-            return False
-        source, n_terms = self._side(route)
+    def _likely_refinements(self, route: Route) -> int:
+        """The passes that would follow a low-precision one, on a 1/i spectrum."""
+        if not route.arithmetic.low or self._is_exact():
+            return 0
+        (source, n_terms), product = self._side(route), self._backend.low_precision
         size, last = source.layout.n_columns, 1 / self._count
-        trace = math.log(size) + _EULER
-        spread = math.sqrt(2 * last * trace) + DEVIATIONS * math.sqrt(trace / size)
-        error = _LOW_PRECISION_ERROR * spread / math.sqrt(n_terms)
-        return error > allowed_residual(last, 1, self._tol, self._layout.dtype)
+        trace, error = math.log(size) + _EULER, _LOW_PRECISION_ERROR / math.sqrt(n_terms)
+        bound = error * (math.sqrt(2 * last * trace) + DEVIATIONS * math.sqrt(trace / size))
+        bound *= _MEASURED_BOUND if product and product.n_probes else 1
+        allowed = allowed_residual(last, 1, self._tol, self._layout.dtype)
+        return 0 if bound <= allowed else 1 if _REFINED_BOUND * error**2 * trace <= allowed else 2
 
     def _side(self, route: Route) -> tuple[Source, int]:
         """The source that a route runs over, and its count of rows."""
@@ -266,12 +284,13 @@ class Planner:
         count, arithmetic = count or self._count, route.arithmetic
         source, n_terms = self._side(route)
         seconds = cost.solve_seconds(source, n_terms, route.solver, arithmetic, count)
-        if arithmetic.low and self._likely_misses(route):
+        if refinements := self._likely_refinements(route):
             size, backend = source.layout.n_columns, self._backend.float64_backend
-            seconds += self.step_seconds(route, block_width(count, size)) + min(
+            solving = min(
                 cost.eigh_seconds(backend, size, count, "float64"),
                 cost.held_krylov_seconds(backend, size, count, is_warm=True),
             )
+            seconds += refinements * (self.step_seconds(route, block_width(count, size)) + solving)
         if route.solver.is_iterative or route.gram:
             columns = moments_work(self.source, "columns", arithmetic)
             seconds += cost.pass_seconds(self.source, self._n_rows, columns)

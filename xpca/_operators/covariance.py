@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from xpca._accuracy import Errors
-from xpca._backend import backend_of
+from xpca._backend import backend_of, to_numpy
 from xpca._operators.data import DataOperator
 from xpca._operators.held import Factor, Matrix, factor_drift
 from xpca._operators.moments import Moments, about_zero
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.product import BlockProduct
+from xpca._operators.rounding import Probes, Sketch
 from xpca._operators.sums import Arithmetic, is_low_precision
 from xpca._types import Array, Float
 
@@ -31,6 +32,23 @@ class Covariance(DataOperator):
         product -= remainder[:, None] * sums
         product *= factors * (unit / columns.divisor)
         return product
+
+
+def refined_moments(
+    moments: Moments, preprocessing: Preprocessing, matrix: Matrix, sketch: Sketch
+) -> Moments:
+    """`moments` with a refined covariance for their scatter, whose error `sketch` measures."""
+    factors = preprocessing.factors / math.sqrt(moments.divisor)
+    units = np.divide(1, factors, out=np.zeros(len(factors)), where=factors > 0)
+    scatter = to_numpy(matrix.matrix) * units * units[:, None]
+    columns = preprocessing.centred
+    if not preprocessing.is_centred:
+        scatter -= columns.weight * np.outer(columns.mean, columns.mean)
+    probes = Probes.of(units, sketch.probes.width, 0)
+    rounding = columns.rounding._replace(
+        worst=0.0, dither=0.0, bias=0.0, sketch=Sketch(sketch.error * units[:, None], probes)
+    )
+    return columns._replace(scatter=scatter, rounding=rounding)
 
 
 def held_covariance(

@@ -14,9 +14,10 @@ import numpy as np
 from xpca._accuracy import Errors
 from xpca._backend import to_numpy
 from xpca._operators.base import Operator, padded_width
+from xpca._operators.held import Matrix
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.product import BlockProduct, Product, add_products
-from xpca._operators.rounding import N_PROBES, draw_probes, norm_bound
+from xpca._operators.rounding import N_PROBES, Probes, Sketch, draw_probes, norm_bound
 from xpca._operators.work import product_work
 from xpca._sources import Source
 from xpca._types import EPSILON, Array, Float
@@ -96,6 +97,12 @@ class Streamed(Operator):
         if n_probes:
             self._probed = to_numpy(images[:, -n_probes:]).copy()
         return images[:, :width]
+
+    def sketch_of(self, matrix: Matrix) -> Sketch:
+        """The error of `matrix`, which stands for this operator, as the probes see it."""
+        assert self._probes is not None
+        image = to_numpy(matrix.multiply(self.backend.asarray(self._probes, "float64")))
+        return Sketch(image - self._probed, Probes(0, np.ones(self.size), N_PROBES))
 
     def errors(self, values: np.ndarray, vectors: Array, images: Array) -> Errors:
         if self._probes is None or self._probed is None:

@@ -156,10 +156,9 @@ class Rounding(NamedTuple):
             residual += spread * np.sqrt(2 * along) + alike
             value += DEVIATIONS * math.sqrt(2) * along + alike
         if (dither := scaled(self.dither)) is not None:
-            along = np.sqrt(dither @ squares)
-            typical = np.sqrt(values * dither.sum() + along**2 * (trace + 2 * values))
-            residual += typical + DEVIATIONS * (roots * math.sqrt(dither.max()) + along * top)
-            value += 2 * DEVIATIONS * roots * along
+            along = dither @ squares
+            residual += _dither_residuals(dither, along, values, trace)
+            value += 2 * DEVIATIONS * np.sqrt(values * along)
         if (bias := scaled(self.bias)) is not None:
             residual += np.sqrt(bias**2 @ squares)
             value += bias @ squares
@@ -174,6 +173,22 @@ class Rounding(NamedTuple):
             measured = self.sketch.bound(factors, vectors)
             residual, value = residual + measured, value + measured
         return Errors(residual, value)
+
+
+def _dither_residuals(
+    dither: np.ndarray, along: np.ndarray, values: np.ndarray, trace: float
+) -> np.ndarray:
+    """Ev is a sum of independent terms. Three norms of its covariance Σ bound its length.
+
+    Hsu, Kakade and Zhang (2012), A tail inequality for quadratic forms of subgaussian random
+    vectors.
+    """
+    cross = 2 * values * np.sqrt(along * dither.max())
+    frobenius_of_data = math.sqrt(values @ values + values[-1] * max(0, trace - values.sum()))
+    nuclear = values * dither.sum() + along * trace + cross
+    frobenius = values * math.sqrt(dither @ dither) + along * frobenius_of_data + cross
+    spectral = values * dither.max() + along * values[0] + cross
+    return np.sqrt(nuclear + math.sqrt(2) * DEVIATIONS * frobenius + DEVIATIONS**2 * spectral)
 
 
 def _larger(left: Array, right: Array) -> Array:

@@ -23,6 +23,7 @@ _FEWEST_SCATTER_ROWS = 384
 _FACTOR_ROWS_PER_COLUMN = 4
 # Rounding in a Householder reflection grows with its length.
 _LEAF_ROWS = 64
+_SCALING_ERROR = 2.0**-24 + 2.0**-27
 
 
 class Arithmetic(NamedTuple):
@@ -197,8 +198,8 @@ def _low_precision_rounding(shifted: ShiftedBlock, low: LowPrecision, sums: Bloc
     rounding = shifted.value_rounding(sums.squares)
     if sums.steps is not None and not to_numpy(sums.steps).any():
         return rounding._replace(worst=EPSILON["float64"] * sums.squares)
-    # The values pass through float32, where they are scaled too.
-    moved = rounding.moved + (1.5 * EPSILON["float32"]) ** 2 * sums.squares
+    # Scaling a value rounds it to float32, and to the fixed point that the dither is added in.
+    moved = (rounding.moved**0.5 + _SCALING_ERROR * sums.squares**0.5) ** 2
     if sums.steps is None:
         return rounding._replace(moved=moved)
     n_rows, variance = shifted.block.values.shape[0], sums.steps**2 / 4

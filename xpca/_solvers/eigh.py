@@ -11,7 +11,7 @@ N_SPARE = 8
 """Vectors beyond the wanted ones. They show the gap below those, if they have to be refined."""
 
 
-def eigh(operator: Matrix, goal: Goal, dtype: Float = "float64") -> Pairs:
+def eigh(operator: Matrix, goal: Goal, dtype: Float = "float64", compiled: bool = False) -> Pairs:
     """Decomposes in `dtype`. The residuals are those of the float64 matrix."""
     backend, n_spare = operator.backend, N_SPARE * operator.is_low_precision
 
@@ -19,7 +19,8 @@ def eigh(operator: Matrix, goal: Goal, dtype: Float = "float64") -> Pairs:
         return min(operator.size, goal.count(np.maximum(spectrum, 0)) + n_spare)
 
     count = with_spares(np.zeros(0)) if isinstance(goal.n_wanted, int) else with_spares
-    spectrum, vectors = backend.leading_eigh(backend.asarray(operator.matrix, dtype), count)
+    decompose = backend.compiled_leading_eigh if compiled else backend.leading_eigh
+    spectrum, vectors = decompose(backend.asarray(operator.matrix, dtype), count)
     spectrum = np.maximum(spectrum, 0)
     values = spectrum[: goal.count(spectrum)]
     return with_errors(operator, values, backend.asarray(vectors, "float64"))

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from xpca._accuracy import Errors, Goal, Pairs
+from xpca._accuracy import Goal, Pairs
 from xpca._operators.base import Operator, padded_width
 from xpca._operators.orthonormal import random_columns
 from xpca._solvers.residuals import with_errors
@@ -50,6 +50,7 @@ class Search:
         self._is_warm = False
         self._history: list[float] = []
         self._excesses: list[float] = []
+        self._lowered: np.ndarray | None = None
         self._result: Pairs | None = None
 
     @property
@@ -84,9 +85,9 @@ class Search:
             return None
         if converged and not needs_more:
             self._result = self.result(ritz)
-            excess = self._excess_beside(self._result.rounding_errors, ritz)
-            if excess.max() <= 1:
+            if not self._lower_targets(self._result):
                 return None
+            excess = self._excess(ritz)
 
         # The first step can't tell yet which columns matter.
         active = self._active(excess > 1) if len(self._history) > 1 else np.ones(len(excess), bool)
@@ -117,15 +118,17 @@ class Search:
     def _excess(self, ritz: Ritz) -> np.ndarray:
         """Each residual over its target, or over its rounding if that is the larger."""
         targets = self._goal.target(ritz.values[: len(ritz.norms)])
+        if self._lowered is not None:
+            targets[: len(self._lowered)] = self._lowered
         return ritz.norms / np.maximum(targets, _rounding_floor(ritz))
 
-    def _excess_beside(self, rounding: Errors, ritz: Ritz) -> np.ndarray:
-        """The same, once rounding has been measured. Zero if no step could meet the contract."""
-        count, excess = len(rounding.value), np.zeros(len(ritz.norms))
-        room = self._goal.room(ritz.values[:count], rounding)
-        if (room > _NEAR_ROUNDING * _rounding_floor(ritz)[:count]).all():
-            excess[:count] = ritz.norms[:count] / room
-        return excess
+    def _lower_targets(self, result: Pairs) -> bool:
+        """Aim lower, once, if rounding has turned out to leave less room than was assumed."""
+        room = self._goal.room(result.values, result.rounding_errors)
+        if self._lowered is not None or (room <= 0).any():
+            return False
+        self._lowered = self._goal.target(result.values, result.rounding_errors)
+        return bool((result.solver_errors.residual > room).any())
 
     def _has_converged(self, ritz: Ritz, excess: np.ndarray) -> bool:
         if len(self._history) == 1 and not self._is_warm:

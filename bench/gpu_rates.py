@@ -8,9 +8,9 @@ from pathlib import Path
 import cupy
 import numpy as np
 
-from bench.harness import gpu
 from xpca._backend import backend_named
 from xpca._backend.link import LINK_BANDWIDTH
+from xpca._bench import gpu
 
 SUM_LENGTHS = (256, 1024, 4096, 16_384)
 

@@ -33,7 +33,7 @@ def test_array_library(race, quick, library):
 
 @pytest.mark.parametrize("rows", [32, 128])
 def test_small_batches(race, quick, rows):
-    """Only the accumulation is timed, up to the moment when nothing is left waiting."""
+    """The batches are timed, and the one solve after them is not."""
     torch = pytest.importorskip("torch")
     n, d, k = (512, 64, 4) if quick else (8192, 4096, 16)
     workload = Workload(f"batches of {rows} rows", workloads.generate(n, d), k)

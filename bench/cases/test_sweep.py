@@ -146,10 +146,17 @@ def test_call(race, workload, data, model, call):
 def test_growth(race, quick, recipe):
     workload = recipe.build(f"{recipe.d:,} columns", quick)
     data, k = workload.data, workload.k
-    tenth = partial(xpca_fit, data[: len(data) // 10], k)
+    tenths = np.array_split(data, 10)
     contenders = [
         ours("all rows", partial(xpca_fit, data, k)),
-        baseline("a tenth of them", tenth, target=1 / 11),
+        baseline("ten fits of a tenth", lambda: [xpca_fit(x, k) for x in tenths], target=1 / 1.1),
     ]
     error = workload.reference.fit_error
-    race("Growth with the rows", workload.name, contenders, error=error, about=workload.about)
+    race(
+        "Growth with the rows",
+        workload.name,
+        contenders,
+        error=error,
+        about=workload.about,
+        rounds=2,
+    )

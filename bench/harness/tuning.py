@@ -12,7 +12,7 @@ import sklearn
 from scipy import sparse
 
 from xpca._bench.cache import remembered
-from xpca._bench.peers import is_partial_count, sklearn_fit, torch_fit
+from xpca._bench.peers import is_partial_count, sklearn_fit, torch_fit, torch_has_gpu
 from xpca._bench.race import ACCURATE_ERROR, Contender, tuned
 from xpca._bench.reference import Reference
 from xpca._bench.workloads import Workload
@@ -38,18 +38,10 @@ def tuned_randomized(workload: Workload, fit: Callable[..., Any] = sklearn_fit) 
     settings = ladders(lambda q, n: {"n_oversamples": q - workload.k, "iterated_power": n})
     randomized = partial(fit, svd_solver="randomized")
     contenders = [_tuned("scikit-learn randomized", workload, randomized, settings)]
-    if _torch_takes(workload.data):
+    if find_spec("torch") and (isinstance(workload.data, np.ndarray) or torch_has_gpu()):
         settings = ladders(lambda q, n: {"q": q, "niter": n})
         contenders.append(_tuned("torch.pca_lowrank", workload, torch_fit, settings))
     return contenders
-
-
-def _torch_takes(data: Any) -> bool:
-    if not find_spec("torch") or data.dtype.kind != "f":
-        return False
-    import torch
-
-    return isinstance(data, np.ndarray) or torch.cuda.is_available()
 
 
 def _tuned(

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import backends
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ import scipy.sparse
 from click.testing import CliRunner
 from sklearn.decomposition import PCA
 
-from xpca._bench import machine, peers, session
+from xpca._bench import gpu, machine, peers, session
 from xpca._bench.race import Rules
 from xpca._bench.workloads import Workload
 from xpca._cli import main
@@ -116,12 +117,15 @@ def test_the_page_keeps_a_name_as_text():
 
 
 @pytest.mark.gpu
-def test_a_gpu_is_raced_too():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.is_available():
-        pytest.skip("CuPy finds no GPU")
+def test_a_gpu_is_raced_too(monkeypatch):
+    backends.load("cupy")
+    # Measuring the card's top rates would take minutes on the stand-in for CUDA.
+    monkeypatch.setattr(gpu.Gpu, "ceilings", machine.Ceilings({}, 1.0))
+    scipy.sparse.save_npz("x.npz", scipy.sparse.csr_array(X.astype(np.float32)))
+    (race,) = bench("x.npz -k 3", device="cuda")[1]
+    assert all(rows_of(race)[name]["accurate"] for name in SOLVERS)
     np.save("x.npy", X.astype(np.float32))
-    _, races = bench("x.npy -k 3", device="all")
+    _, races = bench("x.npy -k 3 --force", device="all")
     assert [race["table"] for race in races] == ["Fit on the CPU", "Fit on the GPU"]
     assert all(rows_of(races[1])[name]["accurate"] for name in SOLVERS)
     assert any(row["role"] == "peer" and row["accurate"] for row in races[1]["rows"])

@@ -41,6 +41,14 @@ def torch_fit(data: Any, k: Any, **settings: Any) -> SimpleNamespace:
     return SimpleNamespace(explained_variance_=singular_values[:k] ** 2 / (data.shape[0] - 1))
 
 
+def torch_has_gpu() -> bool:
+    if not find_spec("torch"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def sklearn_twin(model: Any, dtype: Any = None) -> PCA:
     """scikit-learn's PCA holding a fitted xpca model, so that their methods do the same work."""
     twin = PCA(model.n_components_)

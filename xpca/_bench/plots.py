@@ -30,8 +30,9 @@ def time_bars(race: Race, ax: Axes) -> None:
         colour = _LIBRARY_STYLES[_library(row)][0]
         ax.barh(place, row.seconds, fill=row.accurate, color=colour, edgecolor=colour)
         ax.plot(row.times, [place] * len(row.times), ".", color="black", markersize=3)
-        words = f"  {duration(row.seconds)}" + ("" if row.accurate else ", inaccurate")
-        ax.text(max(row.times), place, words, va="center", fontsize="small")
+        words = f"{duration(row.seconds)}" + ("" if row.accurate else ", inaccurate")
+        end = (max(row.times), place)
+        ax.annotate(words, end, (5, 0), textcoords="offset points", va="center", fontsize="small")
     ax.set_yticks(range(len(rows)), [row.name for row in rows])
     ax.set(xlabel="Seconds", xlim=(0, 1.5 * max(max(row.times) for row in rows)))
 

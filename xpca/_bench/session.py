@@ -12,12 +12,13 @@ from xpca._bench import gpu
 from xpca._bench.fits import solver_contenders, warm_up_solvers
 from xpca._bench.gpu_peers import gpu_peers
 from xpca._bench.machine import HOST, Host, describe
-from xpca._bench.peers import fit_peers, is_partial_count, peer_bytes, torch_peer
+from xpca._bench.peers import fit_peers, is_partial_count, peer_bytes, torch_has_gpu, torch_peer
 from xpca._bench.race import Contender, Rules, run, stored_bytes
 from xpca._bench.records import GPU_FIT, Race
 from xpca._bench.workloads import DENSE, Recipe, Workload, cell_counts
 
 CPU_FIT = "Fit on the CPU"
+GPU_FROM_HOST = "Fit on the GPU from host memory"
 
 # Small enough that all the solvers and peers take about a minute on two cores.
 _STANDARD = {
@@ -40,20 +41,22 @@ class Session:
     memory: int | None = None
     """The most bytes that a contender may take beyond the matrix."""
 
-    def own(self, workload: Workload, on_cpu: bool, on_gpu: bool) -> Iterator[Race | str]:
-        """The races on one matrix. In place of one that can't be run comes the reason."""
+    def own(self, workload: Workload, on_cpu: bool, on_gpu: bool) -> Iterator[Race]:
+        """The races on one matrix."""
         if on_cpu:
             yield self._on_cpu(workload)
         if on_gpu:
             yield self._on_gpu(workload)
 
     def standard(self, size: float, on_cpu: bool, on_gpu: bool) -> Iterator[Race | str]:
-        """As `own`, on generated matrices whose longer side is multiplied by `size`."""
+        """Races on generated matrices, whose longer side is multiplied by `size`.
+
+        In place of one that is too large comes a sentence that says so.
+        """
         if on_cpu:
             for name, recipe in _STANDARD.items():
-                yield _too_large(name, recipe.scaled(size), HOST.free_bytes() / 2) or self._on_cpu(
-                    recipe.scaled(size).build(name)
-                )
+                recipe, room = recipe.scaled(size), HOST.free_bytes() / 2
+                yield _too_large(name, recipe, room) or self._on_cpu(recipe.build(name))
             cells, genes = max(100, round(_CELLS * size)), max(100, round(_GENES * min(size, 1)))
             yield self._on_cpu(Workload("sparse", cell_counts(cells, genes, _MOLECULES), 30))
         if on_gpu:
@@ -65,14 +68,15 @@ class Session:
     def _on_cpu(self, workload: Workload) -> Race:
         return self._race(CPU_FIT, workload, HOST, fit_peers(workload, self.thorough))
 
-    def _on_gpu(self, workload: Workload) -> Race | str:
+    def _on_gpu(self, workload: Workload) -> Race:
         device = gpu.current()
-        if sparse.issparse(workload.data):
-            return f"{workload.name} is not raced on the GPU: no peer takes sparse data there."
-        if 2 * stored_bytes(workload.data) > device.free_bytes():
-            return f"{workload.name} is not raced on the GPU: it has too little memory."
+        if sparse.issparse(workload.data) or 2 * stored_bytes(workload.data) > device.free_bytes():
+            # No peer takes sparse data there, or data that the card can't hold.
+            return self._race(GPU_FROM_HOST, workload, device, [])
         resident = Workload(workload.name, device.upload(workload.data), workload.k)
-        peers = gpu_peers(resident) + [torch_peer(resident)] * is_partial_count(resident)
+        peers = gpu_peers(resident)
+        if is_partial_count(resident) and torch_has_gpu():
+            peers.append(torch_peer(resident))
         copy = peer_bytes(resident, "randomized")
         peers = [replace(peer, memory=peer.memory or copy) for peer in peers]
         return self._race(GPU_FIT, resident, device, peers)
@@ -80,7 +84,8 @@ class Session:
     def _race(self, table: str, workload: Workload, device: Host, peers: list[Contender]) -> Race:
         warm_up_solvers()
         data, most_work = workload.data, math.inf if self.thorough else _MOST_WORK
-        contenders = solver_contenders(data, workload.k, most_work, memory=self.memory) + peers
+        settings = {"memory": self.memory, "device": device.name}
+        contenders = solver_contenders(data, workload.k, most_work, **settings) + peers
         rules = Rules(
             device,
             self.rounds,

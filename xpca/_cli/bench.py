@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -104,6 +104,7 @@ def command(
     require_distinct(json_path, html_path)
     for path in filter(None, (json_path, html_path)):
         check_output(path, reader.paths if reader else (), replace=force)
+    outcomes: Iterable[Race | str]
     if reader:
         outcomes = bench.own(_workload(reader, paths[0], k, rows), device != "cuda", on_gpu)
     else:

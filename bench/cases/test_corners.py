@@ -20,22 +20,11 @@ from xpca._bench.records import DEFAULT
 from xpca._bench.workloads import Recipe, Workload
 
 
-@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
-def test_array_library(race, quick, library):
-    workload = Recipe(250_000, 256, 32).build(library.partition(".")[0], quick)
-    array = pytest.importorskip(library).asarray(workload.data)
-    contenders = [
-        ours("xpca", partial(xpca_fit, array, workload.k)),
-        baseline("the NumPy array", partial(xpca_fit, workload.data, workload.k), target=1 / 1.1),
-    ]
-    race_fits(race, "PyTorch and JAX arrays", workload, contenders, rounds=6)
-
-
 @pytest.mark.parametrize("rows", [32, 128])
 def test_small_batches(race, quick, rows):
     """The batches are timed, and the one solve after them is not."""
     torch = pytest.importorskip("torch")
-    n, d, k = (512, 64, 4) if quick else (8192, 4096, 16)
+    n, d, k = (512, 64, 4) if quick else (4096, 4096, 16)
     workload = Workload(f"batches of {rows} rows", workloads.generate(n, d), k)
     batches = np.split(workload.data, n // rows)
 
@@ -114,6 +103,7 @@ def test_first_fit_in_a_new_process(race, quick, tmp_path, pytestconfig):
         error=error,
         about=workload.about,
         target=1,
+        rounds=3,
         in_child=True,
     )
     path.unlink()

@@ -66,7 +66,7 @@ def test_single_cell(race, quick):
 
 HARD = {
     "means of 1,000": (Recipe(200_000, 100, 10), 1000),
-    "variances down to 10⁻⁶": (Recipe(200_000, 40, None, spectrum="steep"), 0),
+    "variances down to 1e-6": (Recipe(200_000, 40, None, spectrum="steep"), 0),
     "close variances": (Recipe(10_000, 2000, 20, spectrum="flat"), 0),
 }
 

@@ -80,7 +80,7 @@ class Options:
 
 
 def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if np.ndim(value) or value not in choices:
+    if isinstance(value, np.ndarray) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise InputError(Option(name), f" must be one of {listed}, not {value!r}.")
 

@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
+import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from xpca._backend import backend_of
+from xpca._backend import CPU, backend_of
 from xpca._errors import InputError, Option
 from xpca._fit.assembly import FitTrace, model_of
 from xpca._fit.driver import Problem, Solution, solve
+from xpca._fit.planner import low_precision_for_batch
 from xpca._fit.route import Route, check_request, data_goal
 from xpca._model.columns import require_same_columns
 from xpca._model.model import Model
 from xpca._operators.base import Operator
 from xpca._operators.covariance import held_covariance
-from xpca._operators.moments import Form, Moments, merge, take_moments
+from xpca._operators.moments import Form, Moments, RangeError, merge, take_moments
 from xpca._operators.prepared import prepared
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.steps import BlockSteps
-from xpca._operators.sums import Arithmetic
-from xpca._operators.work import moments_work
+from xpca._operators.sums import Arithmetic, is_low_precision
+from xpca._operators.work import mapping_work, moments_work
 from xpca._options import Options
 from xpca._solvers import EIGH, SOLVERS, SVD
-from xpca._sources import Layout, Source
+from xpca._sources import Layout, Source, open_source
+from xpca._sources.local import LocalSource
 from xpca._sources.schedule import least_bytes
 from xpca._types import Float
+
+_FLOAT64 = Arithmetic("float64")
+_FEWEST_PENDING_ROWS = 256
+# Values between this and its inverse have squares that are far within float64's range.
+_ORDINARY = 1e100
+# Later batches change the axes, and with them the bounds.
+_BATCH_MARGIN = 0.7
 
 
 def require_incremental(options: Options, n_columns: int) -> None:
@@ -42,25 +53,26 @@ def require_incremental(options: Options, n_columns: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Accumulated:
-    moments: Moments
+    summed: Moments | None
     layout: Layout
     options: Options
+    pending: tuple[np.ndarray, ...] = ()
+    """Prepared rows of small batches. They wait, since each merge sweeps the whole covariance."""
 
     @classmethod
     def of_source(cls, source: Source, options: Options) -> Accumulated:
         layout = source.layout
         require_incremental(options, layout.n_columns)
-        # A batch can't be read again if its products prove too coarse, so they are float64.
-        arithmetic = Arithmetic("float64", seed=options.seed)
-        form: Form = "factor" if options.solver == "svd" else "scatter"
-        source = prepared(source, BlockSteps.of(options, layout))
-        needed = least_bytes(moments_work(source, form, arithmetic), source.layout.n_columns)
-        remedy = "use fit on data that can be read again"
-        source.resources.budget.require(needed, "The d × d covariance of batches", remedy)
-        with source.resources.backend.active():
-            moments = take_moments(source, form, arithmetic, options.rescales_columns)
         columns = Layout(None, layout.n_columns, layout.dtype, 0, names=layout.names)
-        return cls(moments, columns._replace(array_name=layout.array_name), options)
+        columns = columns._replace(array_name=layout.array_name)
+        rows = prepared(source, BlockSteps.of(options, layout))
+        work = moments_work(rows, _form(options), _FLOAT64)
+        needed, budget = least_bytes(work, rows.layout.n_columns), source.resources.budget
+        remedy = "use fit on data that can be read again"
+        budget.require(needed, "The d × d covariance of batches", remedy)
+        if _is_small(source, options) and budget.allows(2 * needed) and (copy := _copied(rows)):
+            return cls(None, columns, options, copy)
+        return cls(_batch_moments(rows, options), columns, options)
 
     @classmethod
     def of_model(cls, model: Model) -> Accumulated:
@@ -80,15 +92,25 @@ class Accumulated:
         require_same_columns(theirs, mine.n_columns, mine.names)
         for earlier in (self.options, other.options):
             _require_same_steps(earlier, options)
-        backend = backend_of(other.moments.shift)
-        with backend.active():
-            moments = merge(self.moments.on(backend), other.moments)
         layout = mine._replace(
             dtype=max(mine.dtype, theirs.dtype),
             names=mine.names or theirs.names,
             array_name=mine.array_name or theirs.array_name,
         )
-        return Accumulated(moments, layout, options)
+        summed, pending = _sum(self.summed, other.summed), self.pending + other.pending
+        both = Accumulated(summed, layout, options, pending)
+        is_full = sum(map(len, pending)) >= _pending_rows(layout.n_columns)
+        return Accumulated(both.moments, layout, options) if is_full else both
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of all rows so far."""
+        moments = self.summed
+        if self.pending:
+            rows = open_source(np.concatenate(self.pending))
+            moments = _sum(moments, _batch_moments(rows, self.options))
+        assert moments is not None
+        return moments
 
     @cached_property
     def model(self) -> Model:
@@ -96,16 +118,75 @@ class Accumulated:
         with backend.active():
             problem = _StoredProblem(self.moments, self.options, self.layout.dtype)
             route, solution = solve(problem)
-            trace = FitTrace(route, "float64", backend.name, 1, started)
+            low = None if isinstance(self.moments.rounding.dither, float) else backend.low_precision
+            trace = FitTrace(route, low.name if low else "float64", backend.name, 1, started)
             model = model_of(
                 solution, problem.preprocessing, self.layout, self.options, self.moments, trace
             )
         return replace(model, moments_wanted=True)
 
 
+def _form(options: Options) -> Form:
+    return "factor" if options.solver == "svd" else "scatter"
+
+
+def _pending_rows(n_columns: int) -> int:
+    return max(n_columns, _FEWEST_PENDING_ROWS)
+
+
+def _is_small(source: Source, options: Options) -> bool:
+    layout = source.layout
+    is_plain = isinstance(source, LocalSource) and source.weights is None and layout.density is None
+    is_short = (layout.n_rows or math.inf) < _pending_rows(layout.n_columns) / 2
+    return is_plain and is_short and source.resources.backend is CPU and options.solver != "svd"
+
+
+def _copied(source: Source) -> tuple[np.ndarray, ...]:
+    """The source's rows, unless they might be refused: that must not wait for a later batch."""
+    parts: list[np.ndarray] = []
+    dtype = source.layout.dtype
+    work = mapping_work(source, 1, dtype)
+    source.map(lambda block: np.array(block.values, dtype), lambda _, p: parts.append(p), work)
+    sizes = np.concatenate([np.abs(part).max(axis=0) for part in parts], dtype=np.float64)
+    is_ordinary = (sizes == 0) | ((sizes > 1 / _ORDINARY) & (sizes < _ORDINARY))
+    return tuple(parts) if is_ordinary.all() else ()
+
+
+def _batch_moments(source: Source, options: Options) -> Moments:
+    """A batch won't be at hand later. So its products are float64, unless it passes the check on
+    its own, with room to spare: the sum of such batches then passes too."""
+    scaled, layout = options.rescales_columns, source.layout
+    with source.resources.backend.active():
+        if _form(options) == "scatter" and (low := low_precision_for_batch(source, options)):
+            with suppress(RangeError):
+                moments = take_moments(source, "scatter", low, scaled)
+                if not is_low_precision(low, moments.rounding) or _passes(moments, options, layout):
+                    return moments
+        return take_moments(source, _form(options), _FLOAT64._replace(seed=options.seed), scaled)
+
+
+def _passes(moments: Moments, options: Options, layout: Layout) -> bool:
+    _, solution = solve(_StoredProblem(moments, replace(options, solver="eigh"), layout.dtype))
+    limit = _BATCH_MARGIN * options.tolerance(layout.dtype)
+    return solution is not None and bool(solution.verdict.residuals.max() <= limit)
+
+
+def _sum(left: Moments | None, right: Moments | None) -> Moments | None:
+    if left is None or right is None:
+        return left or right
+    backend = backend_of(right.shift)
+    with backend.active():
+        left = left.on(backend)
+        both = merge(left, right)
+        # Equal batches get the same dither, so their errors may add up instead of averaging out.
+        dither = left.rounding.dither + right.rounding.dither
+    return both._replace(rounding=both.rounding._replace(dither=dither))
+
+
 def _require_same_steps(earlier: Options, options: Options) -> None:
     """Centring and scaling are done at the end. These steps are in the covariance for good."""
-    same_columns = np.array_equal(earlier.kept_columns(), options.kept_columns())  # type: ignore[arg-type]
+    kept = (each.kept_columns() for each in (earlier, options))
+    same_columns = len({None if columns is None else columns.tobytes() for columns in kept}) == 1
     if earlier.preprocess != options.preprocess or not same_columns:
         raise InputError(
             "These rows can't be added up, because they were prepared with different ",

@@ -17,6 +17,8 @@ from xpca._types import Array
 
 # Iterating on a held matrix is cheap, so it goes well past what is asked.
 _TIGHTER = 0.1
+# Up to this size, weighing the alternatives takes longer than they could save.
+_ALWAYS_DIRECT = 32
 
 
 class Solution(NamedTuple):
@@ -101,6 +103,8 @@ def _pairs(problem: Problem, route: Route, operator: Operator, previous: Solutio
 def _cheapest_eigh(matrix: Matrix, goal: Goal, start: Array | None) -> Pairs:
     """A few Krylov steps or float32 may do, and cost far less than LAPACK in float64."""
     backend, size = matrix.backend, matrix.size
+    if size <= _ALWAYS_DIRECT:
+        return EIGH.solve(matrix, goal)
     is_first_estimate = matrix.is_low_precision and start is None
     if is_first_estimate:
         goal = goal._replace(tol=max(goal.tol, default_tol("float32")), dtype="float32")

@@ -22,8 +22,10 @@ from xpca._types import BYTES, EPSILON, Float
 STORED_COLUMNS = 256
 """Up to this width, `auto` always forms a covariance that is fit to be stored with the model."""
 
-# Under this, checking float32 products costs more than float64 ones would.
-_TINY_SECONDS = 2e-4
+# Under this many operations, probes cost more than float64 products do.
+_TINY = 3e7
+# The worst case of a sum this short is hardly above what probes would show.
+_SHORT_SUM = 4096
 # Under this, even looking for a CPU's low-precision product costs more than it could save.
 _SMALL_SECONDS = 5e-3
 # float32 products reach residuals down to about this many ε.
@@ -69,6 +71,21 @@ def likely_count(wanted: int | float | str | None, most: int) -> int:
     return min(most, wanted) if isinstance(wanted, int) else most
 
 
+def low_precision_for_batch(source: Source, options: Options) -> Arithmetic | None:
+    """The low-precision pass, if it is worth trying on a batch of rows that won't be refined."""
+    n_rows, count = source.layout.n_rows, options.n_components
+    if n_rows is None:
+        return None
+    planner = Planner(source, options, n_rows)
+    route = planner.fastest_form(Route(EIGH, Arithmetic(source.layout.dtype, seed=options.seed)))
+    # What a fraction or a rule comes to isn't known before the last batch.
+    is_checkable = (
+        isinstance(count, int) and 2 * count < n_rows and source.layout.dtype == "float32"
+    )
+    is_enough = planner.is_exact() or (is_checkable and not planner.likely_refinements(route))
+    return route.arithmetic if route.arithmetic.low and is_enough else None
+
+
 class Planner:
     def __init__(self, source: Source, options: Options, n_rows: int | None) -> None:
         self.source, self._options = source, options
@@ -78,6 +95,8 @@ class Planner:
         self._n_rows = n_rows or 100 * self._n_columns
         self._count = likely_count(options.n_components, min(self._n_rows, self._n_columns))
         self._tol = options.tolerance(source.layout.dtype)
+        operations = self._n_rows * self._n_columns * min(self._n_rows, self._n_columns)
+        self._is_tiny = self._backend.is_host and self._knows_length and operations < _TINY
 
     @cached_property
     def transposed(self) -> Source | None:
@@ -91,16 +110,16 @@ class Planner:
         remedy: str = "ask for fewer components"
         if self._named:
             asked = Message(Option("solver", self._named.name), " was asked for")
-            route = self._fastest_form(self._route(self._named, dtype, asked))
+            route = self.fastest_form(self._route(self._named, dtype, asked))
             if not self._named.is_iterative:
                 remedy = Message("use ", Option("solver", "auto"), " with few components")
         elif small := self._small(dtype):
-            route = self._fastest_form(small)
+            route = self.fastest_form(small)
         elif self._is_nearly_singular() and self._fits(factored := self._route(SVD, dtype)):
             route = factored._replace(reason="a square matrix's last variances need the SVD")
         elif by_rule or not self._knows_length:
             why = "the count needs the whole spectrum" if by_rule else "one pass suffices"
-            route = self._fastest_form(self._direct(dtype, why))
+            route = self.fastest_form(self._direct(dtype, why))
         else:
             route = self._cheapest(dtype)
         remedy = "ask for a count of components, and fewer" if by_rule else remedy
@@ -110,7 +129,7 @@ class Planner:
     def direct_instead(self, route: Route) -> Route | None:
         """The route to take where iterating is too slow, if any is allowed."""
         why = "the spectrum is too flat for iterating to pay"
-        direct = self._fastest_form(self._direct(route.arithmetic.dtype, why))
+        direct = self.fastest_form(self._direct(route.arithmetic.dtype, why))
         return direct if self._named is None and self._fits(direct) else None
 
     def in_float64(self, route: Route, why: str) -> Route:
@@ -175,17 +194,16 @@ class Planner:
         return promised and not route.gram
 
     def _first_dtype(self) -> Float:
-        if self._tol < _TIGHTEST_FLOAT32_TOL * EPSILON["float32"]:
-            return "float64"
-        operations = self._n_rows * self._n_columns * min(self._n_rows, self._n_columns)
-        is_tiny = operations / self._backend.rates.flops["float64"] < _TINY_SECONDS
-        is_tiny = is_tiny and self._knows_length and self._backend.is_host
-        return "float64" if is_tiny else self._layout.dtype
+        is_tight = self._tol < _TIGHTEST_FLOAT32_TOL * EPSILON["float32"]
+        return "float64" if is_tight or self._is_tiny else self._layout.dtype
 
     def _route(self, solver: Solver, dtype: Float, reason: str = "") -> Route:
         # The worst case of float64 products is small enough, unless small variances are wanted.
         is_few = 2 * self._count <= min(self._n_rows, self._n_columns)
-        is_enough = self._options.tol is None and (is_few or self._layout.dtype == "float32")
+        is_short = self._is_tiny and max(self._n_rows, self._n_columns) < _SHORT_SUM
+        is_enough = self._options.tol is None and (
+            is_few or is_short or self._layout.dtype == "float32"
+        )
         measured = solver.is_iterative or not is_enough
         dtype = "float64" if solver is SVD else dtype
         arithmetic = Arithmetic(dtype, measured=measured, seed=self._options.seed)
@@ -212,7 +230,7 @@ class Planner:
         return everything and self._knows_length and gap < _NEARLY_SQUARE
 
     def _cheapest(self, dtype: Float) -> Route:
-        direct = self._fastest_form(self._direct(dtype))
+        direct = self.fastest_form(self._direct(dtype))
         routes = [self._route(solver, dtype) for solver in (KRYLOV, GRADIENT)]
         iterative = next(filter(self._fits, routes), None)
         if iterative is None:
@@ -230,10 +248,10 @@ class Planner:
         why = f"a direct route is about {repeated / once:.1f} times cheaper than iterating"
         return direct._replace(reason=why)
 
-    def _fastest_form(self, route: Route) -> Route:
+    def fastest_form(self, route: Route) -> Route:
         """`route` with the products that are likely to form its matrix soonest."""
         precision = self._options.precision
-        if route.solver is not EIGH:
+        if route.solver is not EIGH or (self._is_tiny and precision != "mixed"):
             return route
         plain = route
         if self._backend.is_host and self._side(route)[0].layout.n_columns <= _NARROW_COLUMNS:
@@ -244,7 +262,7 @@ class Planner:
         if self._layout.density is not None or (product := self._backend.low_precision) is None:
             return plain
         low = route._replace(arithmetic=route.arithmetic._replace(low=True))
-        refinements = self._likely_refinements(low)
+        refinements = self.likely_refinements(low)
         # A refined float64 matrix is right along its leading axes only, so it can't be stored.
         if refinements and self._layout.dtype == "float64" and self._must_store(low):
             return plain
@@ -252,14 +270,14 @@ class Planner:
         wanted = precision == "mixed" or self._seconds(plain) - self._seconds(low) > least_gain
         return low if wanted and self._fits(low) else plain
 
-    def _is_exact(self) -> bool:
+    def is_exact(self) -> bool:
         """Whether the low-precision product rounds nothing."""
         product, size = self._backend.low_precision, self._layout.integer_bytes
         return bool(product and size and product.is_exact_for(size) and self.source.weights is None)
 
-    def _likely_refinements(self, route: Route) -> int:
+    def likely_refinements(self, route: Route) -> int:
         """The passes that would follow a low-precision one, on a 1/i spectrum."""
-        if not route.arithmetic.low or self._is_exact():
+        if not route.arithmetic.low or self.is_exact():
             return 0
         (source, n_terms), product = self._side(route), self._backend.low_precision
         size, last = source.layout.n_columns, 1 / self._count
@@ -284,7 +302,7 @@ class Planner:
         count, arithmetic = count or self._count, route.arithmetic
         source, n_terms = self._side(route)
         seconds = cost.solve_seconds(source, n_terms, route.solver, arithmetic, count)
-        if refinements := self._likely_refinements(route):
+        if refinements := self.likely_refinements(route):
             size, backend = source.layout.n_columns, self._backend.float64_backend
             solving = min(
                 cost.eigh_seconds(backend, size, count, "float64"),

@@ -11,7 +11,7 @@ from xpca._operators.held import Factor, Matrix, factor_drift
 from xpca._operators.moments import Moments, about_zero
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.product import BlockProduct
-from xpca._operators.rounding import Probes, Sketch
+from xpca._operators.rounding import Sketch
 from xpca._operators.sums import Arithmetic, is_low_precision
 from xpca._types import Array, Float
 
@@ -44,7 +44,7 @@ def refined_moments(
     columns = preprocessing.centred
     if not preprocessing.is_centred:
         scatter -= columns.weight * np.outer(columns.mean, columns.mean)
-    probes = Probes.of(units, sketch.probes.width, 0)
+    probes = sketch.probes._replace(units=units)
     rounding = columns.rounding._replace(
         worst=0.0, dither=0.0, bias=0.0, sketch=Sketch(sketch.error * units[:, None], probes)
     )

@@ -81,7 +81,8 @@ class Streamed(Operator):
     def __init__(self, data: DataOperator, dtype: Float, blocks: int, seed: int | None) -> None:
         self.backend, self.size = data.backend, data.source.layout.n_columns
         self._data, self._dtype, self._blocks = data, dtype, blocks
-        self._probes = None if seed is None else draw_probes(self.size, N_PROBES, seed)
+        self._key = Probes.of(data.preprocessing.factors, N_PROBES, seed or 0).key
+        self._probes = None if seed is None else draw_probes(self.size, N_PROBES, self._key)
         self._probed: np.ndarray | None = None
 
     def multiply(self, vectors: Array) -> Array:
@@ -102,7 +103,7 @@ class Streamed(Operator):
         """The error of `matrix`, which stands for this operator, as the probes see it."""
         assert self._probes is not None
         image = to_numpy(matrix.multiply(self.backend.asarray(self._probes, "float64")))
-        return Sketch(image - self._probed, Probes(0, np.ones(self.size), N_PROBES))
+        return Sketch(image - self._probed, Probes(self._key, np.ones(self.size), N_PROBES))
 
     def errors(self, values: np.ndarray, vectors: Array, images: Array) -> Errors:
         if self._probes is None or self._probed is None:

@@ -69,6 +69,8 @@ class Moments(NamedTuple):
         return "columns" if self.scatter is None else "scatter"
 
     def on(self, backend: Backend) -> Moments:
+        if backend.owns(self.shift):
+            return self
         arrays = ("shift", "offset", "squares", "scatter", "factor")
         moved = {
             name: backend.asarray(getattr(self, name))

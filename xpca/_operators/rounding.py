@@ -81,6 +81,26 @@ class Sketch(NamedTuple):
         stretch = np.max(factors * self.probes.units) * math.sqrt(self.parts)
         return stretch * norm_bound((self.error * factors[:, None]).T @ vectors)
 
+    def value_bound(self, factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Of |vᵀDEDv| for leading axes v.
+
+        Most of Ev lies along the few largest axes, where it doesn't move a smaller pair's value.
+        Regressing those axes' products with the probes out of Zᵀ(Ev) measures the rest alone.
+        """
+        if self.parts > 1:
+            return self.bound(factors, vectors)
+        units, width = self.probes.units, self.probes.width
+        seen = (self.error * factors[:, None]).T @ vectors
+        axes = vectors * (factors * units)[:, None]
+        lengths, whole = np.linalg.norm(axes, axis=0), norm_bound(seen)
+        bound, probes = lengths * whole, draw_probes(len(units), width, self.probes.key)
+        for count in sorted({1, width // 4}):
+            basis = np.linalg.qr(axes[:, :count])[0]
+            others = np.linalg.qr(probes.T @ basis, "complete")[0][:, basis.shape[1] :]
+            inside = np.linalg.norm(basis.T @ axes, axis=0)
+            bound = np.minimum(bound, inside * whole + lengths * norm_bound(others.T @ seen))
+        return bound
+
 
 class Rounding(NamedTuple):
     """What is known of E. Each vector has an entry for each column, in the unit of S."""
@@ -170,8 +190,8 @@ class Rounding(NamedTuple):
                 residual += min(top, share) * along + math.sqrt(part.sum()) * (own + along)
                 value += (2 * own + along) * along
         if self.sketch is not None:
-            measured = self.sketch.bound(factors, vectors)
-            residual, value = residual + measured, value + measured
+            residual += self.sketch.bound(factors, vectors)
+            value += self.sketch.value_bound(factors, vectors)
         return Errors(residual, value)
 
 

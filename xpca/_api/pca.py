@@ -54,8 +54,15 @@ class PCA(FittedAttributes):
         A count, a fraction of the variance to reach, a rule, or None for all.
     solver : "auto", "eigh", "svd", "krylov" or "gradient"
         A named solver never switches to another.
-    scale : bool
-        Divide each column by its standard deviation, as `StandardScaler` does.
+    preprocess : "l2", "total:1e4", "log1p", a function, a list of these, or None
+        Steps on each row, before all else. A function maps a block to one of the same shape.
+    center : bool
+        Subtract each column's mean. False gives the axes and scores of `TruncatedSVD`.
+    scale : bool, "correlation", "binomial" or array
+        Divide each column by its standard deviation as `StandardScaler` does (True) or as R does
+        ("correlation"), by that of a genotype ("binomial"), or by the given number.
+    feature_weight : array or None
+        Multiply each scaled column by the root of its weight. 0 or False leaves it out.
     whiten : bool
         Give the scores unit variance.
     tol : float or None
@@ -68,8 +75,8 @@ class PCA(FittedAttributes):
         The type of the large products. "full" rules out fewer bits than the data has.
     memory : int, str or None
         The working-memory budget, in bytes or as text such as "2GB".
-    missing : "error" or "impute"
-        What NaN means.
+    missing : "error", "mean" or "impute"
+        Whether NaN is refused, takes its column's mean, or is filled from the components.
     random_state : int, generator or None
         Seeds the iterative solvers' start.
     progress : "auto" or bool
@@ -268,7 +275,7 @@ class PCA(FittedAttributes):
         return write_rows(source, scores, out, escape_formulas)
 
     def inverse_transform(self, X: object) -> Array:
-        """Turn the scores `X`, rows × components, back into rows in the original units."""
+        """Turn the scores `X`, rows × components, back into rows. `preprocess` is not undone."""
         return apply.Inverse(self._model).run(self._open(X), X)
 
     def reconstruct(self, X: object) -> Array:
@@ -369,7 +376,9 @@ class PCA(FittedAttributes):
         >>> PCA(1).fit([[0, 0], [6, 8]]).to_linear()
         (array([[0.6, 0.8]]), array([-5.]))
         """
-        weight, bias = self._model.linear_map()
+        from xpca._api.export import to_linear
+
+        weight, bias = to_linear(self._model)
         return self._exported(weight, writable=True), self._exported(bias, writable=True)
 
     def to_sklearn(self) -> TransformerMixin:
@@ -412,7 +421,7 @@ class PCA(FittedAttributes):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.missing != "impute"
-        tags.input_tags.allow_nan = self.missing == "impute"
+        tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
     @classmethod

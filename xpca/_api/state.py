@@ -71,7 +71,7 @@ def _solved(batches: Accumulated) -> Model:
             f"This PCA has seen {moments.counted} sample(s) with a weight above zero, too few for "
             f"n_components={wanted!r}, and at least two are needed. Add rows with partial_fit."
         )
-    return replace(batches.model, moments_wanted=True)
+    return batches.model
 
 
 def _batch_entries(batches: Accumulated) -> Entries:
@@ -88,5 +88,6 @@ def read_batches(stored: Entries) -> Accumulated:
     require(dtype in ("float32", "float64"), "dtype")
     names, array_name = read_labels(stored, n_columns), stored.value("array_name", str | None)
     layout = Layout(None, n_columns, dtype, 0, names=names, array_name=array_name)
-    moments = read_moments(stored.section("moments"), n_columns)
-    return Accumulated(moments, layout, read_options(stored))
+    options = read_options(stored, n_columns)
+    moments = read_moments(stored.section("moments"), options.n_kept(n_columns))
+    return Accumulated(moments, layout, options)

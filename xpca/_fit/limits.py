@@ -1,8 +1,9 @@
-"""Control limits for T² and the squared error, from a model's d × d state or its training data."""
+"""Control limits for T² and the squared error, from a stored covariance or the training data."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from scipy import special
 from xpca._accuracy import negligible_variance
 from xpca._backend import to_numpy
 from xpca._backend.cpu.threads import BLAS_THREADS
+from xpca._errors import InputError, Option
 from xpca._fit.data import fit_data
 from xpca._fit.quantiles import hotelling_limit, limits_from_spectrum
 from xpca._model.apply import HotellingT2, SquaredErrors
@@ -21,6 +23,7 @@ from xpca._operators.covariance import held_covariance
 from xpca._operators.gram import Gram
 from xpca._operators.held import Factor, Matrix
 from xpca._operators.moments import Form, take_moments
+from xpca._operators.prepared import prepared
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.sums import Arithmetic
 from xpca._operators.work import moments_work
@@ -37,7 +40,7 @@ _HELD_OUT_SHARE = 0.1
 _FEWEST_TO_HOLD_OUT = 1000
 # With more rows than this, the scales' own error is small, and a formula allows for it.
 _MOST_ROWS_TO_REFIT = 80
-# A residual this far above a matrix's rounding is read from it as it is.
+# The variance that the components leave is trusted if it is this far above a matrix's rounding.
 _RESOLVED = 1e3
 _SAME_DATA = 1e-3
 
@@ -45,67 +48,67 @@ _SAME_DATA = 1e-3
 def control_limits(model: Model, alpha: float, source: Source | None) -> tuple[float, float]:
     """What T² and the squared error of a new row each exceed with chance `alpha`."""
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
-        raise ValueError(f"alpha must be a share of rows between 0 and 1, not {alpha!r}.")
-    alpha = float(alpha)
-    if model.moments is not None:
-        preprocessing = Preprocessing.of(model.moments, model.options)
-        if not preprocessing.max_rank:
-            return 0.0, model.rounding_limit()
-        return _from_operator(
-            model, alpha, held_covariance(model.moments, preprocessing), preprocessing
+        raise InputError(Option("alpha"), f" must be a share between 0 and 1, not {alpha!r}.")
+    if not model.options.center:
+        raise InputError(
+            "Control limits hold for rows that scatter about the model's mean, so not with ",
+            Option("center", False),
+            ". Centre the data, or take quantiles of the two measures on rows that you held out.",
         )
+    alpha, of_prepared = float(alpha), model.of_prepared_rows()
+    if not model.max_rank:
+        return 0.0, model.rounding_limit()
+    if model.moments is not None:
+        preprocessing = Preprocessing.of(model.moments, of_prepared.options)
+        operator = held_covariance(model.moments, preprocessing)
+        return _from_operator(of_prepared, alpha, operator, preprocessing)
     if source is None:
-        raise ValueError(
-            "This model didn't keep its d × d state, so its limits need the training data. Call "
+        raise InputError(
+            "This model has no stored covariance, so its limits need the training data. Call "
             "control_limits(alpha, X), with the same sample_weight if the fit had one."
         )
     HotellingT2(model).check(source)
     with source.resources.backend.active():
-        return _from_rows(model, alpha, source)
+        return _from_rows(of_prepared, alpha, prepared(source, model.steps(source.layout.dtype)))
 
 
 def _from_rows(model: Model, alpha: float, source: Source) -> tuple[float, float]:
-    scale, origin = model.scale is not None, np.zeros(len(model.mean))
-    if model.options.missing == "impute" and source.layout.density is None:
+    options, origin = model.options, np.zeros(len(model.mean))
+    if options.missing == "impute" and source.layout.density is None:
         source, origin = Completion(model).over(source), model.mean
-    preprocessing = Preprocessing.of(
-        take_moments(source, "columns", _FLOAT64, scale), model.options
-    )
+    moments_of = partial(take_moments, source, arithmetic=_FLOAT64, scaled=options.rescales_columns)
+    preprocessing = Preprocessing.of(moments_of("columns"), options)
     _require_training_data(model, preprocessing, origin)
-    if not preprocessing.max_rank:
-        return 0.0, model.rounding_limit()
 
     n_rows, width = model.n_samples, len(model.mean)
     affordable = min(n_rows, width) <= _LARGEST_SPECTRUM
-    turned = source.transposed() if affordable and width > n_rows else None
-    side = turned or source
-    steep = 1 - model.ratios.sum() < _RESOLVED * EPSILON[model.dtype]
-    form: Form = "factor" if steep or (turned is None and width > n_rows) else "scatter"
-    needed = least_bytes(moments_work(side, form, _FLOAT64), side.layout.n_columns)
+    transposed = source.transposed() if affordable and width > n_rows else None
+    shorter = transposed or source
+    is_steep = 1 - model.ratios.sum() < _RESOLVED * EPSILON[model.dtype]
+    form: Form = "factor" if is_steep or (transposed is None and width > n_rows) else "scatter"
+    needed = least_bytes(moments_work(shorter, form, _FLOAT64), shorter.layout.n_columns)
     budget = source.resources.budget
     if not (affordable and budget.allows(needed)) and n_rows >= _FEWEST_TO_HOLD_OUT:
         return _from_held_out(model, alpha, source)
     budget.require(needed, "control_limits", "fit on fewer columns")
-    if turned is None:
-        operator = held_covariance(take_moments(source, form, _FLOAT64, scale), preprocessing)
-        return _from_operator(model, alpha, operator, preprocessing)
-    operator = Gram(turned, preprocessing, source.weights).held(form, _FLOAT64)
+    if transposed is None:
+        operator = held_covariance(moments_of(form), preprocessing)
+    else:
+        operator = Gram(transposed, preprocessing, source.weights).held(form, _FLOAT64)
     return _from_operator(model, alpha, operator, preprocessing)
 
 
 def _require_training_data(model: Model, given: Preprocessing, origin: np.ndarray) -> None:
-    variances = model.column_variances
+    variances, options = model.column_variances, model.options
     moved = np.abs(given.columns.mean + (origin - model.mean)) - 4 * np.spacing(np.abs(model.mean))
     same = (moved <= _SAME_DATA * np.sqrt(variances)).all()
     same &= (np.abs(given.variances - variances) <= _SAME_DATA * variances).all()
-    # Gaps are filled as the finished model has it, which is as near as the fit came.
-    unsettled = model.options.missing == "impute" and (
-        model.options.tol or not model.report.converged
-    )
-    if model.n_samples not in (given.columns.counted, given.columns.n_rows) or not (
-        same or unsettled
-    ):
-        raise ValueError(
+    # An imputation that stopped early filled its gaps otherwise than the finished model does.
+    stopped_early = options.missing == "impute" and (options.tol or not model.report.converged)
+    # Release 0.1.0 counted the rows without weight too.
+    same_length = model.n_samples in (given.columns.counted, given.columns.n_rows)
+    if not (same_length and (same or stopped_early)):
+        raise InputError(
             f"X isn't the data that this model was fitted on ({model.n_samples:,} rows): its count "
             "of rows, means or variances differ. Pass the training data, with the same "
             "sample_weight if the fit had one."
@@ -116,42 +119,40 @@ def _from_operator(
     model: Model, alpha: float, operator: Matrix | Factor, preprocessing: Preprocessing
 ) -> tuple[float, float]:
     count, columns = int(np.count_nonzero(model.variances)), preprocessing.columns
-    # Weights count as so many equal rows as would leave the mean as uncertain.
-    freedom = max(columns.freedom / (1 - columns.freedom), count)
-    size, width = preprocessing.max_rank, len(model.mean)
+    # With weights, this is the effective count of rows, less one.
+    freedom, trace = max(columns.freedom / (1 - columns.freedom), count), preprocessing.trace
     shares, hidden = _spectrum(operator, count, columns.rounding.relative_error(columns.squares))
-    shares = shares[:size]
+    shares = shares[: preprocessing.max_rank]
     shares = shares[shares > negligible_variance(shares[0], "float64")]
-    if len(shares) >= columns.counted - 1 and count > columns.counted - 3 and count < width:
-        raise ValueError(
+    if len(shares) >= columns.counted - 1 and columns.counted - 3 < count < len(model.mean):
+        raise InputError(
             f"{count} components of {columns.counted} rows leave no row over to measure a new "
             "row's error. Fit fewer components."
         )
     if len(shares) <= count:
-        error = model.rounding_limit() + ROUNDING_MARGIN * hidden * preprocessing.trace
+        error = model.rounding_limit() + ROUNDING_MARGIN * hidden * trace
         return hotelling_limit(count, freedom, alpha), error
     freedom = max(freedom, len(shares), count + 2)
-    refits = model.scale is not None and freedom <= _MOST_ROWS_TO_REFIT
-    scaled = int(np.count_nonzero(columns.squares)) if refits else 0
-    with BLAS_THREADS.limited(1):  # The simulation's matrices are too small to share out.
-        t2, error = limits_from_spectrum(shares, count, freedom, alpha, scaled)
-    if model.scale is not None and not refits:
-        # A column's sample spread is small just where its own noise was, so new errors are larger.
-        noise = np.maximum(model.column_variances / model.scale**2 - (model.loadings**2).sum(1), 0)
+    standardised = model.options.scale in (True, "correlation")
+    refits = standardised and freedom <= _MOST_ROWS_TO_REFIT
+    n_scaled = int(np.count_nonzero(columns.squares)) if refits else 0
+    with BLAS_THREADS.limited(1):  # The simulation's matrices are too small for threads to pay.
+        t2, error = limits_from_spectrum(shares, count, freedom, alpha, n_scaled)
+    if standardised and not refits:
+        # Where a column's noise happened to be small, so is its scale, and new errors are larger.
+        noise = np.maximum(model.column_variances / model.spread**2 - (model.loadings**2).sum(1), 0)
         error *= 1 + 2 * (noise @ noise) / ((noise.sum() or 1) * max(freedom - 2, 1))
-    return t2, max(
-        error * preprocessing.trace, negligible_variance(preprocessing.trace, model.dtype)
-    )
+    return t2, max(error * trace, negligible_variance(trace, model.dtype))
 
 
 def _spectrum(operator: Matrix | Factor, count: int, rounding: float) -> tuple[np.ndarray, float]:
-    """Falling eigenvalues, and what rounding may hide of them."""
+    """The falling eigenvalues, and how much variance rounding may have hidden."""
     backend, hidden = operator.backend, 0.0
     if isinstance(operator, Matrix):
         values = to_numpy(backend.xp.linalg.eigvalsh(operator.matrix))[::-1]
         if values[count:].sum() > _RESOLVED * rounding:
             return values, hidden
-        # Entries round in proportion to their columns' spreads, so rounding is told apart there.
+        # Entries round in proportion to their columns, so correlations show what is real.
         matrix = to_numpy(operator.matrix)
         spreads = np.sqrt(np.abs(matrix.diagonal()))
         units = np.where(spreads > 0, spreads, 1)
@@ -166,7 +167,7 @@ def _spectrum(operator: Matrix | Factor, count: int, rounding: float) -> tuple[n
 
 def _held_out_weights(block: Block, held_out: bool) -> np.ndarray:
     rows = block.start + np.arange(block.values.shape[0])
-    # Multiples of the golden ratio spread evenly, and fall in with no period of the data.
+    # Multiples of the golden ratio spread evenly, and follow no period of the data.
     chosen = (rows * (5**0.5 - 1) / 2 % 1 < _HELD_OUT_SHARE) == held_out
     return chosen * (1.0 if block.weights is None else to_numpy(block.weights))
 
@@ -199,7 +200,8 @@ def _add_powers(left: _Powers, right: _Powers) -> _Powers:
 def _from_held_out(model: Model, alpha: float, source: Source) -> tuple[float, float]:
     """Fit again without some rows, and match a gamma law to those rows' first three moments."""
     count = int(np.count_nonzero(model.variances))
-    options = Options(count, scale=model.scale is not None, tol=model.options.tol)
+    given = model.options
+    options = Options(count, scale=given.scale, tol=given.tol, feature_weight=given.feature_weight)
     refit = fit_data(MappedSource(source, _without_held_out, Work(0, row_bytes=32)), options)
     refit, units = replace(refit, moments=None), np.array([count, model.total_variance])
     f = _BlockPowers(HotellingT2(refit), SquaredErrors(refit), units)

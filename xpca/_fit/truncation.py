@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from xpca._accuracy import default_tol
 from xpca._errors import InputError, Option
 from xpca._fit.batches import Accumulated
 from xpca._model.model import Model
@@ -18,7 +17,7 @@ def truncate(model: Model, n_components: int | float | str | None) -> Model:
     if count is None or count > len(model.variances):
         return _solved_again(model, options)
     report = replace(model.report, residuals=model.report.residuals[:count])
-    tol = options.tol or default_tol(model.dtype)
+    tol = options.tolerance(model.dtype)
     # An imputation that didn't settle falls short for every component.
     if report.residuals.max() <= tol and options.missing != "impute":
         report = replace(report, converged=True, shortfall="")
@@ -38,7 +37,7 @@ def _count(model: Model, wanted: int | float | str | None) -> int | None:
         return min(count, max(1, model.max_rank))
     if isinstance(wanted, str):
         return len(model.variances) if wanted == model.options.n_components else None
-    return wanted or min(model.n_samples, len(model.mean))
+    return wanted or min(model.n_samples, model.n_kept)
 
 
 def _solved_again(model: Model, options: Options) -> Model:
@@ -50,7 +49,9 @@ def _solved_again(model: Model, options: Options) -> Model:
             Option("n_components", options.n_components),
             ".",
         )
-    solved = Accumulated.of_model(replace(model, options=options)).model
+    # The stored covariance is that of the rows with their gaps filled by the means.
+    filled = replace(options, missing="error") if options.missing == "mean" else options
+    solved = Accumulated.of_model(replace(model, options=filled)).model
     report = replace(solved.report, reason="the stored covariance was decomposed again")
     return replace(
         model,

@@ -7,100 +7,27 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from xpca._backend import Backend, backend_of, is_sparse, to_numpy
 from xpca._model import gaussian
+from xpca._model.arrays import ModelArrays
 from xpca._model.columns import require_same_columns
 from xpca._model.gaps import Completion
 from xpca._model.model import NEGLIGIBLE_TAIL, ROUNDING_MARGIN, Model
-from xpca._operators.preprocessing import full_columns
+from xpca._operators.steps import BlockSteps
 from xpca._operators.tiles import operands, require_finite
 from xpca._operators.work import mapping_work
 from xpca._sources import Block, Source, Work
+from xpca._sources.mapped import both
 from xpca._sources.memory.arrays import result_type_of
 from xpca._types import BYTES, Array, Float
 
-# A mean within this many spreads in every column costs a few ε if it is taken off the scores
-# instead, which saves a copy of each tile.
-_HARMLESS_OFFSET = 32
-_CHEAP_TO_SHIFT = 1 << 16
-
-
-class _Forms:
-    """A model's arrays on one backend and in one type, each made when first used."""
-
-    def __init__(self, model: Model, backend: Backend, dtype: Float) -> None:
-        # Not the model itself, which holds this object.
-        self._model = replace(model)
-        self.backend = backend
-        self.dtype = dtype
-
-    def _put(self, array: np.ndarray) -> Array:
-        return self.backend.contiguous(array, self.dtype)
-
-    @cached_property
-    def _projection(self) -> np.ndarray:
-        return self._model.projection.T
-
-    @cached_property
-    def projection(self) -> Array:
-        return self._put(self._projection)
-
-    def _centring(self, shifted: np.ndarray | bool) -> tuple[Array | None, Array]:
-        mean = self._model.mean
-        shift = (mean * shifted).astype(self.dtype)
-        centre = self._put((mean - shift) @ self._projection.astype(self.dtype))
-        return (self._put(shift) if np.any(shifted) else None), centre
-
-    @cached_property
-    def shifted(self) -> tuple[Array | None, Array]:
-        """A row to subtract before projecting, and one to subtract after."""
-        return self._centring(True)
-
-    @cached_property
-    def shifted_if_far(self) -> tuple[Array | None, Array]:
-        model = self._model
-        near = np.abs(model.mean) <= _HARMLESS_OFFSET * np.sqrt(model.column_variances)
-        # Whitening a small component would magnify the rounding.
-        mild = not model.options.whiten or model.variances[-1] > 1e-3 * model.variances[0]
-        return self._centring(False) if near.all() and mild else self.shifted
-
-    @cached_property
-    def shifted_if_full(self) -> tuple[Array | None, Array]:
-        return self._centring(full_columns(self._model.mean, self._model.column_variances))
-
-    @cached_property
-    def expansion(self) -> Array:
-        """The matrix that takes scores back to the original units, with the mean as a last row."""
-        model = self._model
-        axes = model.components if model.scale is None else model.components * model.scale
-        axes = axes * np.sqrt(model.variances)[:, None] if model.options.whiten else axes
-        return self._put(np.concatenate([axes, model.mean[None]], dtype=self.dtype))
-
-    @cached_property
-    def standardising(self) -> tuple[Array, Array, Array]:
-        """A shift, what it leaves of the mean, and the columns' factors."""
-        mean = self._model.mean
-        shift = mean.astype(self.dtype)
-        return self._put(shift), self._put(mean - shift), self._put(1 / self._model.spread)
-
-    @cached_property
-    def components(self) -> Array:
-        return self._put(self._model.components)
-
-    @cached_property
-    def varying_components(self) -> Array:
-        """With zeros in place of the axes that have no variance."""
-        model = self._model
-        return self._put(model.components * (model.variances > 0)[:, None])
-
-    @cached_property
-    def whitening(self) -> Array:
-        return self._put(self._model.whitening)
+# A GPU's float32 kernels flush denormals to zero, which spoils data with a smaller variance.
+_LEAST_GPU_VARIANCE = 1e-56
 
 
 def needs_gradient(data: object) -> bool:
@@ -123,31 +50,48 @@ class RowMap(ABC):
         return type(self), (replace(self.model, moments=None),)
 
     def __call__(self, block: Block) -> Array:
-        backend, dtype = backend_of(block.values), result_type_of(block.values)
-        # PyTorch's autograd refuses the tensors that were made in its inference mode.
-        key = (backend, dtype, needs_gradient(block.values))
-        forms = self.model.derived.get(key) or self.model.derived.setdefault(
-            key, _Forms(self.model, backend, dtype)
-        )
+        dtype = result_type_of(block.values)
+        return self._steps(dtype).then(partial(self._of_prepared, dtype), block)
+
+    def _of_prepared(self, dtype: Float, block: Block) -> Array:
+        arrays, backend = self._arrays(block.values, dtype), backend_of(block.values)
         with np.errstate(all="ignore"), backend.active():
-            if (completion := self._completion()) and not is_sparse(block.values):
-                block = completion(block)
-            rows = self._map(forms, block)
-            # NaN and infinity spread to every column of the result.
+            completion = self._completion()
+            rows = self._map(arrays, completion(block) if completion else block)
+            rows = rows if arrays.dtype == dtype else backend.asarray(rows, dtype)
+            # NaN and infinity spread to every column of the result, so one column shows them.
             if not backend.xp.isfinite(backend.xp.sum(rows[:, 0])):
-                require_finite(block, self.model.names)
+                require_finite(block, self.model.names, allow_nan=self._fills_gaps(block))
                 self._require_in_range(backend, rows, dtype)
         return rows
 
+    def _fills_gaps(self, block: Block) -> bool:
+        return self._completion() is not None and not is_sparse(block.values)
+
+    def _arrays(self, values: Array, dtype: Float) -> ModelArrays:
+        model, backend = self.model, backend_of(values)
+        # PyTorch's autograd refuses the tensors that were made in its inference mode.
+        key = (backend, dtype, needs_gradient(values))
+        if key not in model.derived:
+            variances = model.column_variances[model.column_variances > 0]
+            least = variances.min(initial=1) if model.is_scaled else variances.sum() or 1
+            flushes = not backend.is_host and backend.float64_backend is backend
+            dtype = "float64" if flushes and least < _LEAST_GPU_VARIANCE else dtype
+            model.derived[key] = ModelArrays(model, backend, dtype)
+        return model.derived[key]
+
+    def _steps(self, dtype: Float) -> BlockSteps:
+        return self.model.steps(dtype)
+
     @abstractmethod
-    def _map(self, forms: _Forms, block: Block) -> Array: ...
+    def _map(self, arrays: ModelArrays, block: Block) -> Array: ...
 
     def _require_in_range(self, backend: Backend, rows: Array, dtype: Float) -> None:
         if not backend.xp.all(backend.xp.isfinite(rows)):
             raise ValueError(f"The results overflow {dtype}. Use a larger unit or a wider type.")
 
     def _completion(self) -> Completion | None:
-        """What fills the gaps of a row, for a model that was fitted with some."""
+        """The function that fills a row's gaps under missing="impute"."""
         model = self.model
         if model.options.missing == "impute" and "completion" not in model.derived:
             model.derived["completion"] = Completion(replace(model))
@@ -167,7 +111,8 @@ class RowMap(ABC):
         row_bytes = (count + self.width) * BYTES[dtype]
         entries = count * width
         work = Work(seconds, 0, row_bytes, 16 * entries, self.label, operand_bytes=8 * entries)
-        completion = self._completion()
+        steps, completion = self._steps(dtype), self._completion()
+        work = both(work, steps.cost(source)) if steps else work
         return completion.added_to(work, source) if completion else work
 
     def run(self, source: Source, data: Array = None) -> Array:
@@ -180,40 +125,37 @@ class RowMap(ABC):
             return source.collect(self, self.width, self.dtype(source), self.work(source))
 
 
-def _scores(forms: _Forms, values: Array, out: Array | None = None) -> Array:
-    backend, projection = forms.backend, forms.projection
-    if is_sparse(values):
-        shift, centre = forms.shifted_if_full
-    elif math.prod(values.shape) < _CHEAP_TO_SHIFT:
-        shift, centre = forms.shifted
-    else:
-        shift, centre = forms.shifted_if_far
-    rows = backend.product_rows(values, forms.dtype, projection.shape[1], shift is not None)
-    tiles = operands(backend, values, shift, forms.dtype, rows)
+def _scores(arrays: ModelArrays, values: Array, out: Array | None = None) -> Array:
+    backend, projection = arrays.backend, arrays.projection
+    shift, remainder = arrays.centring(values)
+    rows = backend.product_rows(values, arrays.dtype, projection.shape[1], shift is not None)
+    tiles = operands(backend, values, shift, arrays.dtype, rows)
     parts = ((span, operand.times(projection)) for span, operand in tiles)
-    return backend.stacked_less(parts, centre, values.shape[0], out)
+    return backend.stacked_less(parts, remainder, values.shape[0], out)
 
 
-def _expanded(forms: _Forms, scores: Array, out: Array | None) -> Array:
-    return forms.backend.affine(scores, forms.expansion, forms.dtype, out)
+def _expanded(arrays: ModelArrays, scores: Array, out: Array | None) -> Array:
+    return arrays.backend.affine(scores, arrays.expansion, arrays.dtype, out)
 
 
-def _split(forms: _Forms, values: Array, components: Array) -> Iterator[tuple[Array, Array]]:
+def _scores_and_errors(
+    arrays: ModelArrays, values: Array, components: Array
+) -> Iterator[tuple[Array, Array]]:
     """For each tile, the unwhitened scores and what the components leave of its rows."""
-    backend = forms.backend
-    shift, remainder, factors = forms.standardising
-    rows = backend.tile_rows(values, forms.dtype, 64)
-    for _, tile in backend.tiles(values, shift, forms.dtype, rows):
+    backend = arrays.backend
+    shift, remainder, factors = arrays.standardising
+    rows = backend.tile_rows(values, arrays.dtype, 64)
+    for _, tile in backend.tiles(values, shift, arrays.dtype, rows):
         tile -= remainder
         tile *= factors
         scores = backend.matmul(tile, components.mT)
-        # Subtracted, since ‖x‖² − ‖scores‖² would lose the small errors.
+        # The error is formed explicitly, because ‖x‖² − ‖scores‖² would cancel where it is small.
         tile -= backend.matmul(scores, components)
         yield scores, tile
 
 
-def _row_squares(forms: _Forms, rows: Array) -> Array:
-    return forms.backend.column_squares(rows.mT)
+def _row_squares(arrays: ModelArrays, rows: Array) -> Array:
+    return arrays.backend.column_squares(rows.mT)
 
 
 class Scores(RowMap):
@@ -221,8 +163,8 @@ class Scores(RowMap):
         super().__init__(model)
         self.width = len(model.components)
 
-    def _map(self, forms: _Forms, block: Block) -> Array:
-        return _scores(forms, block.values, block.out)
+    def _map(self, arrays: ModelArrays, block: Block) -> Array:
+        return _scores(arrays, block.values, block.out)
 
 
 class Reconstruction(RowMap):
@@ -230,8 +172,8 @@ class Reconstruction(RowMap):
         super().__init__(model)
         self.width = len(model.mean)
 
-    def _map(self, forms: _Forms, block: Block) -> Array:
-        return _expanded(forms, _scores(forms, block.values), block.out)
+    def _map(self, arrays: ModelArrays, block: Block) -> Array:
+        return _expanded(arrays, _scores(arrays, block.values), block.out)
 
 
 class Inverse(Reconstruction):
@@ -250,32 +192,34 @@ class Inverse(Reconstruction):
             if names != ordered and set(names) == set(ordered):
                 raise ValueError(f"The scores' columns are out of order. Put {ordered[0]} first.")
 
+    def _steps(self, dtype: Float) -> BlockSteps:
+        return BlockSteps(dtype)
+
     def _completion(self) -> None:
         return None
 
-    def _map(self, forms: _Forms, block: Block) -> Array:
+    def _map(self, arrays: ModelArrays, block: Block) -> Array:
         values = block.values
-        _, scores = next(forms.backend.tiles(values, None, forms.dtype, values.shape[0]))
-        return _expanded(forms, scores, block.out)
+        _, scores = next(arrays.backend.tiles(values, None, arrays.dtype, values.shape[0]))
+        return _expanded(arrays, scores, block.out)
 
 
 class SquaredErrors(RowMap):
     width = 1
 
-    def _map(self, forms: _Forms, block: Block) -> Array:
-        errors = [
-            _row_squares(forms, rest) for _, rest in _split(forms, block.values, forms.components)
-        ]
-        return forms.backend.stacked(errors)[:, None]
+    def _map(self, arrays: ModelArrays, block: Block) -> Array:
+        tiles = _scores_and_errors(arrays, block.values, arrays.components)
+        errors = [_row_squares(arrays, rest) for _, rest in tiles]
+        return arrays.backend.stacked(errors)[:, None]
 
 
 class HotellingT2(RowMap):
     width = 1
 
-    def _map(self, forms: _Forms, block: Block) -> Array:
-        scores = _scores(forms, block.values)
-        whitened = scores if self.model.options.whiten else scores * forms.whitening
-        return _row_squares(forms, whitened)[:, None]
+    def _map(self, arrays: ModelArrays, block: Block) -> Array:
+        scores = _scores(arrays, block.values)
+        whitened = scores if self.model.options.whiten else scores * arrays.whitening
+        return _row_squares(arrays, whitened)[:, None]
 
 
 class LogLikelihoods(RowMap):
@@ -288,23 +232,23 @@ class LogLikelihoods(RowMap):
         self._singular = gaussian.is_singular(model)
         self._normaliser = gaussian.log_normaliser(model)
 
-    def _map(self, forms: _Forms, block: Block) -> Array:
-        model, xp, distances = self.model, forms.backend.xp, []
+    def _map(self, arrays: ModelArrays, block: Block) -> Array:
+        model, xp, distances = self.model, arrays.backend.xp, []
         unit = model.noise_variance
         if self._singular:
-            unit = model.rounding_limit(forms.dtype)
+            unit = model.rounding_limit(arrays.dtype)
             unit += ROUNDING_MARGIN * NEGLIGIBLE_TAIL * model.total_variance
-        for scores, rest in _split(forms, block.values, forms.varying_components):
-            within = _row_squares(forms, scores * forms.whitening)
+        for scores, rest in _scores_and_errors(arrays, block.values, arrays.varying_components):
+            within = _row_squares(arrays, scores * arrays.whitening)
             # Scaled before squaring, which could leave float32's range.
-            outside = _row_squares(forms, rest * unit**-0.5 if unit else rest)
+            outside = _row_squares(arrays, rest * unit**-0.5 if unit else rest)
             if self._singular:
-                # Further out along the components, their own error leaves more of a row.
+                # The axes' own error leaves more of a row that lies far out along them.
                 beyond = outside > (1 + within if unit else 0)
                 distances.append(xp.where(beyond, xp.full_like(within, math.inf), within))
             else:
                 distances.append(within + outside if unit else within)
-        return (self._normaliser - forms.backend.stacked(distances) / 2)[:, None]
+        return (self._normaliser - arrays.backend.stacked(distances) / 2)[:, None]
 
     def _require_in_range(self, backend: Backend, rows: Array, dtype: Float) -> None:
         if not self._singular or backend.xp.any(backend.xp.isnan(rows)):

@@ -9,12 +9,12 @@ from typing import Any, get_type_hints
 import numpy as np
 
 from xpca import __version__
-from xpca._errors import InputError
+from xpca._errors import InputError, Option
 from xpca._model.columns import read_labels
 from xpca._model.entries import Entries, require
-from xpca._model.model import Model, Report
+from xpca._model.model import COLUMN_ARRAYS, Model, Report
 from xpca._model.stored_moments import read_moments, write_moments
-from xpca._options import Options
+from xpca._options import SCALES, Options
 from xpca._output.archive import DamagedError, read_archive, write_archive
 from xpca._output.atomic import PathLike, atomic_write
 from xpca._output.identity import digest
@@ -23,7 +23,8 @@ from xpca._sources.urls import redacted
 FORMAT = "xpca-model"
 NEWEST_VERSION = 2
 
-_ARRAYS = ("components", "variances", "mean", "scale", "column_variances")
+_ARRAYS = ("variances", *COLUMN_ARRAYS)
+_VECTOR_OPTIONS = ("scale", "feature_weight")
 _REPORT_ARRAYS = ("residuals", "history")
 _REPORT_VALUES = {
     name: int | float if kind is float else kind
@@ -39,6 +40,12 @@ _FIRST_OPTIONS = frozenset(
 def write_model(
     model: Model, path: PathLike, replace: bool = True, covariance: bool | None = None
 ) -> None:
+    if any(map(callable, model.options.preprocess)):
+        raise InputError(
+            "A model file holds no code, so it can't hold the function given as ",
+            Option("preprocess"),
+            ". Pickle the model, or use the named steps, or apply the function beforehand.",
+        )
     write_entries(model_entries(model, covariance), path, replace)
 
 
@@ -91,7 +98,7 @@ def new_entries(version: int, **values: Any) -> Entries:
 def model_entries(model: Model, covariance: bool | None = None) -> Entries:
     """`covariance` says whether to include the stored covariance. None leaves it to the model."""
     stored = new_entries(
-        version=1,
+        version=2 if _preparation(model.options) else 1,
         n_samples=int(model.n_samples),
         names=None if model.names is None else list(model.names),
         array_name=model.array_name,
@@ -113,22 +120,36 @@ def describe(model: Model) -> dict[str, Any]:
 def model_digest(model: Model) -> str:
     """The same for two models only if they give the same results."""
     arrays = [getattr(model, name) for name in _ARRAYS]
-    options = (model.options.whiten, model.options.missing)
+    options = (model.options.whiten, model.options.missing, _preparation(model.options))
     return digest((arrays, sorted(model.extras.items()), options, model.names))
+
+
+def _preparation(options: Options) -> dict[str, object]:
+    """The options in use that a reader of version 1 doesn't know."""
+    in_use = {
+        "center": not options.center,
+        "scale": not isinstance(options.scale, bool),
+        "feature_weight": options.feature_weight is not None,
+        "preprocess": bool(options.preprocess),
+        "missing": options.missing == "mean",
+    }
+    return {name: getattr(options, name) for name in in_use if in_use[name]}
 
 
 def model_from(stored: Entries, with_moments: bool = True) -> Model:
     require(stored.kind == "pca", "kind")
     components = stored.array("components", None, None, float32=True)
     k, d = components.shape
-    require(0 < k <= d, "components")
+    options = read_options(stored, d)
+    require(0 < k <= options.n_kept(d), "components")
     variances = stored.array("variances", k)
     column_variances = stored.array("column_variances", d)
     scale = stored.array("scale", d) if stored.has_array("scale") else None
     require(bool((variances >= 0).all() and (column_variances >= 0).all()), "variances")
     require(bool(variances[0]) == column_variances.any(), "variances")
-    options = read_options(stored)
     require(not options.scale if scale is None else bool((scale > 0).all()), "scale")
+    centred_variances = None if options.center else stored.array("centred_variances", d)
+    require(centred_variances is None or bool((centred_variances >= 0).all()), "centred_variances")
     n_samples = stored.value("n_samples", int)
     require(1 < n_samples < 2**63, "n_samples")
     with_moments = with_moments and stored.values.get("moments") is not None
@@ -142,7 +163,9 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
         options=options,
         report=read_report(stored, k),
         names=read_labels(stored, d),
-        moments=read_moments(stored.section("moments"), d) if with_moments else None,
+        moments=read_moments(stored.section("moments"), options.n_kept(d))
+        if with_moments
+        else None,
         extras={
             name.removeprefix("extras/"): array
             for name, array in stored.arrays.items()
@@ -150,16 +173,26 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
         },
         array_name=stored.value("array_name", str | None),
         moments_wanted=with_moments,
+        column_means=None if options.center else stored.array("column_means", d),
+        centred_variances=centred_variances,
     )
 
 
 def add_options(stored: Entries, options: Options) -> None:
-    stored.values["options"] = {each.name: getattr(options, each.name) for each in fields(options)}
+    values = {each.name: getattr(options, each.name) for each in fields(options)}
+    arrays = {n: np.array(values[n]) for n in _VECTOR_OPTIONS if isinstance(values[n], tuple)}
+    values |= dict.fromkeys(arrays, "array") | {"preprocess": list(options.preprocess)}
+    stored.add_section("options", Entries(values, arrays))
 
 
-def read_options(stored: Entries) -> Options:
-    values = stored.value("options", dict)
-    require(_FIRST_OPTIONS.issubset(values), "options")
+def read_options(stored: Entries, n_columns: int) -> Options:
+    section = stored.section("options")
+    require(_FIRST_OPTIONS.issubset(section.values), "options")
+    vectors = [
+        n for n in _VECTOR_OPTIONS if section.values.get(n) not in (None, True, False, *SCALES)
+    ]
+    values: dict[str, Any] = dict(section.values)
+    values |= {name: section.array(name, n_columns) for name in vectors}
     try:
         return Options(**{f.name: values[f.name] for f in fields(Options) if f.name in values})
     except (ValueError, OverflowError) as error:

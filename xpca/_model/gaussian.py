@@ -1,4 +1,7 @@
-"""The probabilistic model of Tipping and Bishop: the components plus even noise."""
+"""The probabilistic model of Tipping and Bishop: the components, plus equal noise in all columns.
+
+Columns that were left out take no part, and have zeros in both matrices.
+"""
 
 import numpy as np
 
@@ -10,7 +13,9 @@ from xpca._model.model import Model
 def covariance(model: Model) -> np.ndarray:
     """In the original units."""
     noise, axes = model.noise_variance, model.components * model.spread
-    return _low_rank_plus_diagonal(axes, model.variances - noise, noise * model.spread**2)
+    return _low_rank_plus_diagonal(
+        axes, model.variances - noise, noise * (model.weights > 0) * model.spread**2
+    )
 
 
 def precision(model: Model) -> np.ndarray:
@@ -20,17 +25,18 @@ def precision(model: Model) -> np.ndarray:
         return _low_rank_plus_diagonal(np.linalg.pinv(axes, rtol=0).T, 1 / variances, 0.0)
     noise = 1 / model.noise_variance if model.noise_variance else 0.0
     axes = model.components / model.spread
-    return _low_rank_plus_diagonal(axes, 1 / model.variances - noise, noise / model.spread**2)
+    diagonal = noise * (model.weights > 0) / model.spread**2
+    return _low_rank_plus_diagonal(axes, 1 / model.variances - noise, diagonal)
 
 
 def is_singular(model: Model) -> bool:
     """Whether the data has no variance along some axis."""
-    return not model.noise_variance and int(np.count_nonzero(model.variances)) < len(model.mean)
+    return not model.noise_variance and int(np.count_nonzero(model.variances)) < model.n_kept
 
 
 def log_normaliser(model: Model) -> float:
     """The log-likelihood of the mean."""
-    count, rank = model.components.shape
+    count, rank = len(model.variances), model.n_kept
     if is_singular(model):
         axes, variances = _support(model)
         rank = len(variances)

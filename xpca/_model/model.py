@@ -1,21 +1,32 @@
 """The immutable result of a fit, in NumPy arrays, and what follows from it without data."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 import xpca
-from xpca._accuracy import allowed_residual, default_tol, negligible_variance
+from xpca._accuracy import allowed_residual, negligible_variance
 from xpca._backend import CPU
 from xpca._model.columns import Label, Labels
-from xpca._operators.moments import Moments
+from xpca._operators.moments import Moments, about_zero
+from xpca._operators.steps import BlockSteps
 from xpca._options import Options
 from xpca._types import EPSILON, Float
 
 NUMBERED_COLUMNS = "numbered_columns"
 """In `Model.extras` where `names` stand for labels that weren't all text."""
+
+COLUMN_ARRAYS = (
+    "components",
+    "mean",
+    "scale",
+    "column_variances",
+    "column_means",
+    "centred_variances",
+)
+"""The fields of `Model` whose last axis runs over the columns."""
 
 # Up to this width, a covariance is small enough to save without being asked for.
 _SAVED_COLUMNS = 256
@@ -56,6 +67,8 @@ class Report:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A column that was left out looks like a column of zeros. `moments` lack it."""
+
     components: np.ndarray
     """k × d, in the result type. All other arrays are float64."""
     variances: np.ndarray
@@ -84,7 +97,7 @@ class Model:
 
     @cached_property
     def derived(self) -> dict[Any, Any]:
-        """A cache for forms of this model that its users derive, such as copies on a device."""
+        """A cache of what other modules derive from this model, such as copies on a device."""
         return {}
 
     @property
@@ -99,18 +112,33 @@ class Model:
     @property
     def saves_moments(self) -> bool:
         """Whether a file or a pickle holds the stored covariance by default."""
-        width = len(self.mean)
+        width = self.n_kept
         named_solver = self.options.solver != "auto" and self.n_samples >= width
         return self.moments_wanted or named_solver or width <= _SAVED_COLUMNS
 
     @property
     def max_rank(self) -> int:
-        return min(self.n_samples - 1, int(np.count_nonzero(self.column_variances)))
+        n_varying = int(np.count_nonzero(self.column_variances))
+        return min(self.n_samples - self.options.center, n_varying)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each column's weight, which is 0 if it was left out."""
+        return np.array(self.options.feature_weight or np.ones(len(self.mean)))
 
     @property
+    def n_kept(self) -> int:
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.scale is not None or self.options.feature_weight is not None
+
+    @cached_property
     def spread(self) -> np.ndarray:
-        """What each column is divided by."""
-        return np.ones(len(self.mean)) if self.scale is None else self.scale
+        """What each centred column is divided by: its scale, over the root of its weight."""
+        roots = np.sqrt(np.where(self.weights > 0, self.weights, 1))
+        return (1 if self.scale is None else self.scale) / roots
 
     @property
     def total_variance(self) -> float:
@@ -123,8 +151,8 @@ class Model:
     @property
     def noise_variance(self) -> float:
         """The mean variance along the axes that were left out."""
-        count, width = self.components.shape
-        left_out, total = min(self.n_samples, width) - count, self.total_variance
+        count, total = len(self.variances), self.total_variance
+        left_out = min(self.n_samples, self.n_kept) - count
         tail = total - float(self.variances.sum())
         if count >= self.max_rank or not self.variances[-1] or tail <= NEGLIGIBLE_TAIL * total:
             return 0.0
@@ -136,36 +164,73 @@ class Model:
 
     @property
     def whitening(self) -> np.ndarray:
-        """What gives each score unit variance. Zero where there is no variance."""
+        """The factor that gives each score unit variance, or 0 where it has none."""
         roots = np.sqrt(self.variances)
         return np.divide(1.0, roots, out=np.zeros_like(roots), where=roots > 0)
 
     @property
+    def residual_norms(self) -> np.ndarray:
+        """The report's bound on ‖Cv − λv‖ for each component."""
+        tol, variances = self.options.tolerance(self.dtype), self.variances
+        return (
+            self.report.residuals / tol * allowed_residual(variances, variances[0], tol, self.dtype)
+        )
+
+    @property
     def projection(self) -> np.ndarray:
         """k × d: the map from centred rows to their scores."""
-        axes = self.components if self.scale is None else self.components / self.scale
+        axes = self.components / self.spread if self.is_scaled else self.components
         return axes * self.whitening[:, None] if self.options.whiten else axes
 
-    def linear_map(self) -> tuple[np.ndarray, np.ndarray]:
-        """The weight and the bias that give the scores, in the result type."""
-        weight = np.array(self.projection, self.dtype, order="C")
-        # From the rounded weight, so that the two still cancel at the mean.
-        return weight, (-(weight @ self.mean)).astype(self.dtype)
+    def steps(self, dtype: Float) -> BlockSteps:
+        """What is done to a block of `dtype` rows before it is centred."""
+        if ("steps", dtype) not in self.derived:
+            options, fill = self.options, None
+            if options.missing == "mean":
+                fill = (self.mean if self.column_means is None else self.column_means)[
+                    self.weights > 0
+                ]
+            self.derived["steps", dtype] = BlockSteps(
+                *(dtype, options.preprocess, options.kept_columns(), fill, self.names),
+                allows_gaps=options.missing != "error",
+            )
+        return self.derived["steps", dtype]
+
+    def of_prepared_rows(self) -> "Model":
+        """The same model, for rows that have been through its `steps`."""
+        if not self.steps(self.dtype):
+            return self
+        options, kept = self.options, np.flatnonzero(self.weights)
+        arrays = {
+            name: a[..., kept] for name in COLUMN_ARRAYS if (a := getattr(self, name)) is not None
+        }
+        options = replace(
+            options,
+            scale=arrays["scale"] if isinstance(options.scale, tuple) else options.scale,
+            feature_weight=options.feature_weight and tuple(self.weights[kept]),
+            preprocess=(),
+            missing="error",
+        )
+        names = self.names and tuple(self.names[column] for column in kept)
+        return replace(self, options=options, names=names, **arrays)
 
     def rounding_limit(self, dtype: Float | None = None) -> float:
         """The squared error that rounding alone may give a `dtype` row in the components' span."""
         dtype = min(dtype or self.dtype, self.dtype)
-        tol = self.options.tol or default_tol(self.dtype)
         rounding = np.sum((EPSILON[dtype] * self.mean / self.spread) ** 2)
         rounding += negligible_variance(self.total_variance, dtype)
-        if np.count_nonzero(self.variances) < len(self.mean):
-            allowed = allowed_residual(self.variances, self.variances[0], tol, self.dtype)
-            rounding += np.sum((self.report.residuals / tol * allowed * self.whitening) ** 2)
+        if np.count_nonzero(self.variances) < self.n_kept:
+            rounding += np.sum((self.residual_norms * self.whitening) ** 2)
         return float(ROUNDING_MARGIN * rounding)
 
-    def covariance(self) -> np.ndarray | None:
-        """The covariance of the scaled training data, if the model stores it."""
+    def covariance(self, centred: bool = False) -> np.ndarray | None:
+        """The d × d matrix that was decomposed, if the model stores it.
+
+        `centred` takes it about the mean, even if the fit did not.
+        """
         if self.moments is None:
             return None
-        lower = self.moments.lower_scatter() / np.outer(self.spread, self.spread)
-        return CPU.mirrored(lower / self.moments.divisor)
+        moments = self.moments if centred or self.options.center else about_zero(self.moments)
+        kept, lower = np.flatnonzero(self.weights), np.zeros((len(self.mean),) * 2)
+        lower[np.ix_(kept, kept)] = moments.lower_scatter() / moments.divisor
+        return CPU.mirrored(lower / np.outer(self.spread, self.spread))

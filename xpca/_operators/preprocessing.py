@@ -95,14 +95,10 @@ class Preprocessing(NamedTuple):
 
     def shift(self, dtype: Float, sparse: bool, always: bool) -> np.ndarray | None:
         """The row to subtract before a product: the mean, in the columns that need it."""
-        if always or not self.is_centred:
-            chosen: np.ndarray | bool = always
-        elif sparse:
-            chosen = full_columns(self.mean, self.variances)
-        else:
-            with np.errstate(over="ignore"):
-                is_far = np.square(self.mean * self.factors).sum() > _HARMLESS_OFFSET**2
-            chosen = is_far or self.columns.n_rows * len(self.mean) < _CHEAP_TO_SHIFT
+        chosen: np.ndarray | bool = always
+        if self.is_centred and not always:
+            is_small = not sparse and self.columns.n_rows * len(self.mean) < _CHEAP_TO_SHIFT
+            chosen = is_small or columns_to_shift(self.mean, self.variances, sparse, self.factors)
         return (self.mean * chosen).astype(dtype) if np.any(chosen) else None
 
     def scaling_errors(self, values: np.ndarray) -> Errors:
@@ -143,9 +139,20 @@ def _of_kept(per_column: Sequence[float], options: Options) -> np.ndarray:
     return vector if kept is None else vector[kept]
 
 
-def full_columns(mean: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The columns of a sparse matrix to shift explicitly."""
-    return np.abs(mean) > _FULL_COLUMN * np.sqrt(variances)
+def columns_to_shift(
+    mean: np.ndarray, variances: np.ndarray, sparse: bool, factors: np.ndarray | None = None
+) -> np.ndarray | bool:
+    """Where the mean must be subtracted before a product, and not after it.
+
+    With `factors`, dense data is judged by its total spread, which suits a product whose error is
+    measured. Otherwise each column is judged by its own.
+    """
+    if sparse:
+        return np.abs(mean) > _FULL_COLUMN * np.sqrt(variances)
+    if factors is None:
+        return bool((np.abs(mean) > _HARMLESS_OFFSET * np.sqrt(variances)).any())
+    with np.errstate(over="ignore"):
+        return bool(np.square(mean * factors).sum() > _HARMLESS_OFFSET**2)
 
 
 def too_few_rows(count: int) -> str:

@@ -95,9 +95,10 @@ def test_only_integers_that_are_too_large_are_rounded(fastest):
 
 def test_no_sum_overflows(product):
     # Equal columns reach the Cauchy–Schwarz bound, and a lone value reaches int16's.
-    X = np.zeros((512, 6), "f4")
+    X = np.zeros((512, 8), "f4")
+    X[[0, 100], 6:] = -9
     X[:, :2], X[:, 2], X[5, 3:5], X[5, 5] = 0.7, -0.7, 3, -3
-    check(product, X, np.zeros(6, "f4"))
+    check(product, X, np.zeros(8, "f4"))
 
 
 @pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
@@ -120,7 +121,9 @@ def test_values_that_are_not_finite_show_in_the_sums(fastest, bad):
 def test_steps_are_those_of_the_coarsest_tile(fastest):
     X = np.ones((1024, 2), "f4")
     X[300, 1] = 1e6
-    assert_allclose(check(fastest, X, np.zeros(2, "f4")).steps, np.r_[16, 1e6] / 2**15, rtol=1e-3)
+    assert_allclose(
+        check(fastest, X, np.zeros(2, "f4")).steps, [16 / 2**15.5, 1e6 / 2**15], rtol=1e-3
+    )
 
 
 def test_equal_values_round_without_bias_and_independently(product):

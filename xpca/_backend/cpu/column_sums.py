@@ -12,8 +12,6 @@ GROUP = 8
 _TILE_ROWS = 256
 # Values between asking for one and reading it: enough to cover the delay of memory.
 _AHEAD = 2048
-# A tile's float32 squares have lost nothing to underflow or overflow if their sum is in this range.
-_SAFE_SQUARES = 2.0**-90, 2.0**127
 
 
 class Totals:
@@ -34,8 +32,11 @@ class Totals:
             sums, squares = memory[1, :, :size] + memory[2, :, :size]
         return sums, squares
 
-    def measure(self, tile: Rows, ahead: Operand) -> None:
-        """Take the tile's own sums. Meanwhile fetch the values that lie `ahead`."""
+    def measure(self, tile: Rows, ahead: Operand, peaks: Pointer | None = None) -> None:
+        """Take the tile's own sums. Meanwhile fetch the values that lie `ahead`.
+
+        Each column's entry in `peaks` is raised to a bound on its largest square.
+        """
         code = self.code
         with code.loop(0, tile.n_rows, GROUP) as top:
             rows = [tile.row(top + k) for k in range(GROUP)]
@@ -45,21 +46,10 @@ class Totals:
                 vectors = [row.shifted(column) for row in rows]
                 terms = [v * r.root if r.root else v for v, r in zip(vectors, rows, strict=True)]
                 self.sums.increase(column, _pairwise(terms).astype("f8"))
-                self.squares.increase(column, _pairwise([v * v for v in vectors]).astype("f8"))
-
-    def remeasure_extremes(self, tile: Rows, column: Value) -> None:
-        """Square a strip again in float64, if float32 was too narrow for one of its columns."""
-        if tile.real != np.float32:
-            return
-        code, squares = self.code, self.squares.load(column, tile.lanes)
-        extreme = (squares < _SAFE_SQUARES[0]) | (squares > _SAFE_SQUARES[1])
-        extreme &= code.first_lanes(tile.size - column, tile.lanes)
-        with code.when(extreme.astype("i4").sum() > 0):
-            total = [code.zeros("f8", tile.lanes)]
-            with code.loop(0, tile.n_rows, carry=total) as index:
-                vector = tile.row(index).shifted(column).astype("f8")
-                total[0] += vector * vector
-            self.squares.store(column, total[0])
+                squares = _pairwise([v * v for v in vectors])
+                self.squares.increase(column, squares.astype("f8"))
+                if peaks:
+                    peaks.store(column, peaks.load(column, tile.lanes).at_least(squares))
 
     def end_tile(self) -> None:
         """Move the tile's sums to the totals."""

@@ -33,10 +33,10 @@ class Int16Product(LowPrecision):
     name = "int16"
     n_probes = 0
     least_gain_seconds = 0.005
-    # A tile adds at most 2³⁰·stepsᵢ·stepsⱼ to entry ij, so adding the k-th in float64 errs by at
-    # most k·2⁻²³ of those units. Over m tiles, with n = 256·m, such errors have a standard
-    # deviation under m^1.5·2⁻²³/3 = √n·m·2⁻²³/48. This covers blocks of up to 2³² rows.
-    entry_noise = 1 / 24
+    # A tile adds at most 2³¹·stepsᵢ·stepsⱼ to entry ij, so adding the k-th in float64 errs by at
+    # most k·2⁻²² of those units. Over m tiles, with n = 256·m, such errors have a standard
+    # deviation under m^1.5·2⁻²²/3 = √n·m·2⁻²²/48. This covers blocks of up to 2³² rows.
+    entry_noise = 1 / 12
 
     def __init__(self, instructions: Instructions, flops: float, threads: int) -> None:
         self.instructions = instructions
@@ -75,7 +75,7 @@ class Int16Product(LowPrecision):
         steps, widest_steps = aligned_zeros((2, width), np.float64)
         steps[:size] = 1
         packed = aligned((width, int16_kernel.STRIP_VECTORS), np.int32)
-        arrays = scatter, totals, widest_steps, packed, steps, aligned((width,), real)
+        arrays = scatter, totals, widest_steps, packed, steps, *aligned_zeros((2, width), real)
         random = np.random.SFC64(seed)
         for part in parts(values, shift, roots, real, tile_rows):
             n_words = -(-part.n_rows // tile_rows) * (DEPTH + 2 * width)

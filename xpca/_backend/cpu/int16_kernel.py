@@ -3,8 +3,9 @@
 It takes a tile of 256 rows at a time, and
 
 1. measures it: the sums and squares of its columns;
-2. rounds it: each column is scaled to a length just under 2¹⁵, and rounded with dither;
-3. multiplies it by itself. By the Cauchy–Schwarz inequality no sum passes 2³⁰, so the int32 sums
+2. rounds it: each column is scaled until its length nears √2³¹ or a value nears 2¹⁵, and is
+   rounded with dither;
+3. multiplies it by itself. By the Cauchy–Schwarz inequality no sum reaches 2³¹, so the int32 sums
    are exact. An outlier coarsens only its own column of its own tile.
 
 The instructions multiply two rows at once, so the rounded tile is packed with a pair of rows in
@@ -12,6 +13,7 @@ each 32-bit word. It lies in strips, each one vector wide and `DEPTH` vectors de
 need no rounding, and with VNNI they are packed four rows to a word, in tiles twice as tall.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,8 +29,10 @@ PACE_BITS = 8
 BYTE_OFFSET = 128
 """VNNI multiplies unsigned bytes by signed ones, so the right operand is less this much."""
 
-# Rounding adds less than √256 to a column's length, which must stay under 2¹⁵.
-_LENGTH = 32750.0
+# These leave room for rounding, which adds under 1 to a value and under √256 to a length.
+_LARGEST, _LONGEST = 32750.0, 46300.0
+# A tile's float32 squares have lost nothing to underflow or overflow if their sum is in this range.
+_SAFE_SQUARES = 2.0**-90, 2.0**127
 # Values are first scaled to fixed point, with 16 bits of fraction for the dither to act on.
 _ONE = 2.0**16
 # Strips of this many columns stay in the second-level cache while all others pass by.
@@ -63,6 +67,7 @@ def add_scatter(
     widest_steps: Pointer,
     packed: Pointer,
     steps: Pointer,
+    peaks: Pointer,
     scales: Pointer,
     dither: Pointer,
     pace: Value,
@@ -80,11 +85,11 @@ def add_scatter(
     totals, tile_rows = Totals(code, totals_memory, rows.size), DEPTH * rows_per_word
     with code.loop(0, rows.n_rows, tile_rows) as top:
         tile = rows.tile(top, tile_rows)
-        totals.measure(tile, ahead=GROUP * tile.stride)
+        totals.measure(tile, GROUP * tile.stride, peaks)
         if rows_per_word == 4:
             _pack_bytes(tile, packed)
         else:
-            _choose_grids(tile, totals, whole, scales, steps, widest_steps)
+            _choose_grids(tile, totals.squares, peaks, whole, scales, steps, widest_steps)
             _round(tile, scales, dither + top // tile_rows * (2 * totals.width + DEPTH), packed)
         totals.end_tile()
         depth = (tile.n_rows + rows_per_word - 1) // rows_per_word
@@ -93,22 +98,45 @@ def add_scatter(
 
 
 def _choose_grids(
-    tile: Rows, totals: Totals, whole: bool, scales: Pointer, steps: Pointer, widest: Pointer
+    tile: Rows,
+    squares: Pointer,
+    peaks: Pointer,
+    whole: bool,
+    scales: Pointer,
+    steps: Pointer,
+    widest: Pointer,
 ) -> None:
     """Write each column's factor to fixed point, and its step. Whole numbers that fit keep 1."""
     code, lanes = tile.code, tile.lanes
     one = code.constant([_ONE], "f8")
     with code.loop(0, tile.size, lanes) as column:
-        if not whole:
-            totals.remeasure_extremes(tile, column)
-        squares = totals.squares.load(column, lanes)
-        rounded = squares > (_LENGTH**2 if whole else 0)
-        scale = (one * _LENGTH / squares.sqrt()).at_most(2.0 ** (127 if tile.real == "f4" else 500))
+        peak = peaks.load(column, lanes).astype("f8")
+        peaks.store(column, code.zeros(tile.real, lanes))
+        if tile.real == "f4" and not whole:
+            peak = code.where(_remeasure_extremes(tile, squares, column), math.inf, peak)
+        total = squares.load(column, lanes)
+        finest = (total / _LONGEST**2).at_least(peak.at_most(total) / _LARGEST**2).sqrt()
+        rounded = finest > (1 if whole else 0)
+        scale = (one / finest).at_most(2.0 ** (127 if tile.real == "f4" else 500))
         scale = code.where(rounded, scale, one).astype(tile.real)
         step = one / scale.astype("f8")
         scales.store(column, scale)
         steps.store(column, step)
         widest.store(column, widest.load(column, lanes).at_least(code.where(rounded, step, 0)))
+
+
+def _remeasure_extremes(tile: Rows, squares: Pointer, column: Value) -> Value:
+    """Which columns of a strip float32 was too narrow to square. If any, square it in float64."""
+    code, found = tile.code, squares.load(column, tile.lanes)
+    extreme = (found < _SAFE_SQUARES[0]) | (found > _SAFE_SQUARES[1])
+    extreme &= code.first_lanes(tile.size - column, tile.lanes)
+    with code.when(extreme.astype("i4").sum() > 0):
+        total = [code.zeros("f8", tile.lanes)]
+        with code.loop(0, tile.n_rows, carry=total) as index:
+            vector = tile.row(index).shifted(column).astype("f8")
+            total[0] += vector * vector
+        squares.store(column, total[0])
+    return extreme
 
 
 def _round(tile: Rows, scales: Pointer, dither: Pointer, packed: Pointer) -> None:

@@ -84,8 +84,8 @@ def open_reader(
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike | Files):
         files = data if isinstance(data, Files) else Files(data)
-        return open_files(files, names)
-    if stored := stored_reader(data):
+        return open_files(files, names, array_name=array_name, memory=memory)
+    if stored := stored_reader(data, sample_axes, key, array_name):
         return stored
     if hasattr(data, "shape") and hasattr(data, "__getitem__"):
         return LazyReader(data, sample_axes)

@@ -69,7 +69,7 @@ def test_key_chooses_among_matrices(tmp_path, name):
     path, a, b = tmp_path / name, matrix(), matrix(seed=1)
     CONTAINERS[name](path, {"a": a, "b": b, "labels": np.arange(40)})
     assert_array_equal(read(path, key="b").values, b)
-    with pytest.raises(ValueError, match=r"several matrices.*--key from 'a', 'b'\."):
+    with pytest.raises(ValueError, match=r"several matrices.*key from 'a', 'b'\."):
         read(path)
     with pytest.raises(ValueError, match="no array named 'c'"):
         read(path, key="c")
@@ -139,9 +139,9 @@ def test_a_sample_comes_from_all_over_every_shard(tmp_path):
     np.save(tmp_path / "1.npy", X[:50_000])
     np.save(tmp_path / "2.npy", X[50_000:])
     sample = read_all(open_files(Files(tmp_path / "*.npy")).sampled(8), 100).values
-    assert_array_equal(sample, X[np.unique(sample).astype(int)])
+    assert_array_equal(sample, X[sample[:, 0].astype(int)])
     counts, _ = np.histogram(sample[:, 0], 20, (0, len(X)))
-    assert np.all(abs(counts - len(X) / 8 / 20) < 30)
+    assert np.all(abs(counts - len(X) / 8 / 20) < 2 * 24)  # A run of 24 may cross each edge.
 
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "x.zarr"])
@@ -197,5 +197,5 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 )
 def test_an_option_that_does_not_apply_is_refused(tmp_path, option):
     np.save(tmp_path / "x.npy", matrix())
-    with pytest.raises(ValueError, match=f"--{next(iter(option))}"):
+    with pytest.raises(ValueError, match=next(iter(option))):
         read(tmp_path / "x.npy", **option)

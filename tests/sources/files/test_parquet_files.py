@@ -35,7 +35,7 @@ def test_a_list_column_is_the_features_and_all_else_is_carried(table, kind, rows
 
 def test_several_list_columns_need_a_choice(table):
     columns = {"a": [[1.0, 2.0]] * 3, "b": [[3, 4]] * 3}
-    with pytest.raises(ValueError, match="one of 'a', 'b' with --columns"):
+    with pytest.raises(ValueError, match="one of 'a', 'b' with columns"):
         table(columns)
     for choice in ({"columns": "b"}, {"key": "b"}, {"keep": "a"}):
         assert_array_equal(table(columns, **choice).values, columns["b"])

@@ -93,18 +93,18 @@ def test_row_numbers_codes_and_headers_as_programs_write_them(table, text, names
 @pytest.mark.parametrize(
     ("text", "message", "options", "expected"),
     [
-        ("n,a\n1,.5\n2,.1\n5,.3\n", "'n' looks like an ID.*--keep", {"keep": "n"}, [[0.5]]),
+        ("n,a\n1,.5\n2,.1\n5,.3\n", "'n' looks like an ID.*keep", {"keep": "n"}, [[0.5]]),
         ("a,user_id\n.5,7\n.1,3\n", "'user_id' looks like an ID", {"exclude": "user_id"}, [[0.5]]),
-        ("n,a\n1,.5\n2,.1\n3,.3\n", "--columns", {"columns": ["a", "n"]}, [[0.5, 1]]),
-        ("a;b\n1.234;5\n7;2\n", "Line 2: '1.234'.*--thousands", {"thousands": "."}, [[1234, 5]]),
-        ("a;b\n1,234;5\n7;2\n", "--decimal ','", {"decimal": ","}, [[1.234, 5]]),
-        ("land,2019,2020\nx,1.5,2.5\ny,3.5,1.5\n", "--header", {"header": True}, [[1.5, 2.5]]),
-        ("400,500\n1.5,2.5\n3.5,1.5\n", "--no-header", {"header": False}, [[400, 500]]),
-        ("a,b\ncm,kg\n1.5,2\n2.5,1\n", "--skip-rows 1", {"skip_rows": 1}, [[1.5, 2]]),
-        ("a,b\n1.5,\n2.5,\n", "'b' has no values.*--exclude", {"exclude": "b"}, [[1.5]]),
+        ("n,a\n1,.5\n2,.1\n3,.3\n", "in columns to", {"columns": ["a", "n"]}, [[0.5, 1]]),
+        ("a;b\n1.234;5\n7;2\n", "Line 2: '1.234'.*thousands=", {"thousands": "."}, [[1234, 5]]),
+        ("a;b\n1,234;5\n7;2\n", "decimal=','", {"decimal": ","}, [[1.234, 5]]),
+        ("land,2019,2020\nx,1.5,2.5\ny,3.5,1.5\n", "header=True", {"header": True}, [[1.5, 2.5]]),
+        ("400,500\n1.5,2.5\n3.5,1.5\n", "header=False", {"header": False}, [[400, 500]]),
+        ("a,b\ncm,kg\n1.5,2\n2.5,1\n", "skip_rows=1", {"skip_rows": 1}, [[1.5, 2]]),
+        ("a,b\n1.5,\n2.5,\n", "'b' has no values.*exclude", {"exclude": "b"}, [[1.5]]),
         ("n,a\nx,1.5\ny,2\nTotal,3.5\n", "Line 4 .*totals", {"keep": "n"}, [[1.5]]),
-        ("é,b\n1.5,2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, [[1.5, 2]]),
-        ("a\tb\n1.5\t2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, [[1.5, 2]]),
+        ("é,b\n1.5,2\n".encode("cp1252"), "with encoding", {"encoding": "cp1252"}, [[1.5, 2]]),
+        ("a\tb\n1.5\t2\n".encode("utf-16"), "with encoding", {"encoding": "utf-16"}, [[1.5, 2]]),
     ],
 )
 def test_what_is_ambiguous_names_the_flag_that_settles_it(table, text, message, options, expected):

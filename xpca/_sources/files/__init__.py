@@ -1,8 +1,12 @@
-"""Matrices in files. Each format has its own module, which is imported only when it is needed."""
+"""Matrices in files.
 
+`opening` turns a `Files` request into a `FilesReader`, which has one `Shard` for each file. A shard
+wraps the reader of its format, from the module that `formats` names, imported on first use.
+"""
+
+from xpca._sources.files.arrays.handles import stored_reader
 from xpca._sources.files.opening import open_files
 from xpca._sources.files.reader import FilesReader
 from xpca._sources.files.request import Files
-from xpca._sources.files.stored import stored_reader
 
 __all__ = ["Files", "FilesReader", "open_files", "stored_reader"]

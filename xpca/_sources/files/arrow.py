@@ -1,11 +1,10 @@
 """Between Arrow and NumPy, by way of buffers.
 
-`pyarrow.array` and `Array.to_numpy` import pandas if it is installed, which takes 50 MB of the
-budget and longer than a small job.
+`pyarrow.array` and `Array.to_numpy` import pandas if it is installed, which takes 55 MB of the
+budget, and longer than a small job.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,21 +23,25 @@ def fill(values: np.ndarray, table: pa.Table) -> np.ndarray:
     return values
 
 
-def as_vector(column: Any) -> np.ndarray:
+def as_vector(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """A column of numbers, with NaN for nulls."""
     if isinstance(column, pa.Array) and not column.null_count:
         return np.from_dlpack(column)
     return fill(np.empty((len(column), 1)), pa.Table.from_arrays([column], [""]))[:, 0]
 
 
-def number_column(values: np.ndarray) -> pa.Array:
+def number_column(values: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
     """A view of a contiguous vector."""
     kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+    return pa.Array.from_buffers(kind, len(values), [_validity(missing), pa.py_buffer(values)])
 
 
-def text_column(texts: Sequence[str]) -> pa.Array:
+def text_column(texts: Sequence[str], missing: np.ndarray | None = None) -> pa.Array:
     encoded = [text.encode() for text in texts]
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    buffers = [_validity(missing), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
+def _validity(missing: np.ndarray | None) -> pa.Buffer | None:
+    return None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))

@@ -1,18 +1,23 @@
-"""What the reader of each format has in common."""
+"""What the readers of all formats share."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any
+from numbers import Integral
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xpca._sources.base import Block, Layout, Loader, Reader
-from xpca._sources.memory.arrays import require_matrix, result_type
-from xpca._types import BYTES, Array
+from xpca._sources.checks import integer_bytes, matrix_shape, result_type
+from xpca._sources.files.errors import FileError, own_words
+from xpca._types import BYTES, Float
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # Nominal seconds per byte delivered, on one core with the file in the page cache.
 COPY_SECONDS = 1e-10
@@ -20,37 +25,64 @@ DECODE_SECONDS = 2e-9
 
 # What a reader may buffer if it is never told the budget.
 DEFAULT_SPARE = 64 << 20
-# No codec shrinks real data this much. Small claims are harmless, and are let through.
+# No codec shrinks real data this much. A small claim is harmless, and is let through.
 _MOST_COMPRESSION = 100_000
 _HARMLESS_BYTES = 1 << 30
 
 
-class FileError(ValueError):
-    """A fault in one file, worded for the user. The shard that reads the file adds its path."""
+class Labels(NamedTuple):
+    """Columns to carry that are stored apart from the values, such as the names of cells."""
+
+    schema: pa.Schema
+    rows: Callable[[int, int], pa.Table]
+    """Gives the labels from one row up to another."""
+    row_bytes: float = 0
+    buffer_bytes: float = 0
+
+
+def held_labels(table: pa.Table) -> Labels:
+    return Labels(table.schema, partial(_table_rows, table), buffer_bytes=table.nbytes)
+
+
+def _table_rows(table: pa.Table, start: int, stop: int) -> pa.Table:
+    return table[start:stop]
 
 
 class FormatReader(Reader):
     """The matrix in one file. It holds no open handle, so it can be pickled."""
 
-    array: Any = None
-    """The caller's own handle, where the matrix was passed open."""
-    carried_schema: Any = None
+    key = ""
+    """Where the array is in a file that can hold several."""
+    column_property: Callable[[str], np.ndarray] | None = None
+    """Gives a vector that the file stores about its columns, by its name."""
+    notes: tuple[str, ...] = ()
+    """What the file's metadata decided, such as the orientation, for the command's summary."""
+    labels: Labels | None = None
     analysed: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     whole_only: str = ""
-    """For a file that can't be read in parts, what would avoid that."""
+    """For a file that can't be read in parts: how to save it so that it can."""
 
     def use_spare(self, spare_bytes: float) -> None:
         """Choose buffers that total about `spare_bytes` or less, and set `buffer_bytes`."""
 
     def flipped(self) -> FormatReader | None:
-        """The transpose, if that too can be read in parts."""
+        """The transpose at any cost in time, if that too can be read in parts."""
         return None
+
+    def values_only(self) -> FormatReader:
+        return self
+
+    @property
+    def carried_row_bytes(self) -> float:
+        """The decoded size of a row's carried columns, which `loaded_row_bytes` leaves out."""
+        return 0
 
     @property
     def whole_bytes(self) -> float:
         """The size of what `load` returns."""
-        return (self.layout.n_rows or self.estimated_rows or 0) * self.layout.row_bytes
+        n_rows = self.layout.n_rows or self.estimated_rows or 0
+        return n_rows * (self.layout.row_bytes + self.carried_row_bytes)
 
     @property
     def loading_bytes(self) -> float:
@@ -60,61 +92,40 @@ class FormatReader(Reader):
     def load(self) -> Block:
         """All rows as one block."""
         rows = max(1, int(min(DEFAULT_SPARE, self.whole_bytes) / 8 / self.layout.row_bytes))
-        return stacked([load() for load in self.loaders(rows)], self.layout.n_columns)
-
-
-class StreamReader(FormatReader):
-    """A format that is read in order, in the calling thread, while the workers compute."""
-
-    @abstractmethod
-    def blocks(self, rows: int) -> Iterator[Block]: ...
-
-    def loaders(self, rows: int) -> Iterator[Loader]:
-        return map(loaded, self.blocks(rows))
-
-
-class RelayReader(FormatReader):
-    """Passes on the blocks of another reader, with something changed."""
-
-    def __init__(self, source: FormatReader) -> None:
-        self.source, self.layout = source, source.layout
-        self.loaded_row_bytes, self.buffer_bytes = source.loaded_row_bytes, source.buffer_bytes
-        self.carried_schema, self.whole_only = source.carried_schema, source.whole_only
-
-    def use_spare(self, spare_bytes: float) -> None:
-        self.source.use_spare(spare_bytes)
-        self.buffer_bytes = self.source.buffer_bytes
+        blocks = [load() for load in self.loaders(rows)]
+        return _stacked(blocks) if blocks else Block(np.empty((0, self.layout.n_columns)))
 
 
 def loaded(block: Block) -> Loader:
+    """A loader for a block that had to be read in order, in the calling thread."""
     return partial(Block._make, block)
 
 
-def stacked(blocks: Sequence[Block], n_columns: int) -> Block:
-    if not blocks:
-        return Block(np.empty((0, n_columns)))
+def _stacked(blocks: Sequence[Block]) -> Block:
     values, weights, carried = zip(*((b.values, b.weights, b.carried) for b in blocks), strict=True)
-    if isinstance(values[0], np.ndarray):
-        whole = Block(np.concatenate(values))
-    else:
-        whole = Block(import_module("scipy.sparse").vstack(values, format="csr"))
-    if weights[0] is not None:
-        whole = whole._replace(weights=np.concatenate(weights))
-    if carried[0] is not None:
-        whole = whole._replace(carried=import_module("pyarrow").concat_tables(carried))
-    return whole
+    is_dense = isinstance(values[0], np.ndarray)
+    return Block(
+        np.concatenate(values) if is_dense else import_module("scipy.sparse").vstack(values, "csr"),
+        weights=None if weights[0] is None else np.concatenate(weights),
+        carried=None if carried[0] is None else import_module("pyarrow").concat_tables(carried),
+    )
 
 
-def dense_layout(shape: Sequence[int], dtype: Any, byte_seconds: float) -> Layout:
-    n_rows, n_columns = _matrix_shape(shape)
-    row_bytes = n_columns * np.dtype(_block_type(dtype)).itemsize
-    seconds = row_bytes * byte_seconds
-    return Layout(n_rows, n_columns, _result_type(dtype), row_bytes, read_seconds=seconds)
+def dense_layout(shape: Sequence[int], dtype: DTypeLike, byte_seconds: float) -> Layout:
+    n_rows, n_columns = checked_shape(shape)
+    dtype = block_type(dtype)
+    row_bytes = n_columns * dtype.itemsize
+    layout = Layout(n_rows, n_columns, _result_type(dtype), row_bytes)
+    return layout._replace(
+        integer_bytes=integer_bytes(dtype), read_seconds=row_bytes * byte_seconds
+    )
 
 
-def sparse_layout(shape: Sequence[int], dtype: Any, entries: int, byte_seconds: float) -> Layout:
+def sparse_layout(
+    shape: Sequence[int], dtype: DTypeLike, entries: int, byte_seconds: float
+) -> Layout:
     """The layout of CSR blocks that hold values of the result type."""
-    n_rows, n_columns = _matrix_shape(shape)
+    n_rows, n_columns = checked_shape(shape)
     kind = _result_type(dtype)
     index_bytes = np.dtype(index_type(max(entries, n_rows, n_columns))).itemsize
     row_entries = entries / max(1, n_rows)
@@ -127,35 +138,25 @@ def index_type(largest: int) -> type[np.signedinteger]:
     return np.int32 if largest < 2**31 else np.int64
 
 
-def usable(values: Array) -> Array:
-    """`values` in a type that NumPy computes with."""
-    return values.astype(_block_type(values.dtype), copy=False)
+def block_type(stored: DTypeLike) -> np.dtype:
+    """The stored type if NumPy computes with it, unlike bfloat16 or a foreign byte order."""
+    dtype = np.dtype(stored)
+    return dtype if dtype.isnative and dtype.isbuiltin < 2 else np.dtype(_result_type(dtype))
 
 
-def _block_type(dtype: Any) -> Any:
-    dtype = np.dtype(dtype)
-    return dtype if dtype.isnative and dtype.isbuiltin < 2 else _result_type(dtype)
-
-
-def _result_type(dtype: Any) -> Any:
+def _result_type(dtype: DTypeLike) -> Float:
     if np.dtype(dtype).hasobject:
         raise FileError("The array holds text or pickled objects. Save it as numbers.")
-    try:
+    with own_words():
         return result_type(dtype)
-    except ValueError as error:
-        raise FileError(str(error)) from None
 
 
-def _matrix_shape(shape: Sequence[int]) -> tuple[int, int]:
-    shape = tuple(map(int, shape))
-    if min(shape, default=0) < 0:
+def checked_shape(shape: Sequence[int], sample_axes: int | None = None) -> tuple[int, int]:
+    """The rows and columns. A shard without rows is fine, as long as another one has some."""
+    if not all(isinstance(length, Integral) and length >= 0 for length in shape):
         raise FileError(f"Its header gives the impossible shape {shape}. Write the file again.")
-    try:
-        # A shard without rows is fine, as long as another one has some.
-        require_matrix((1, shape[1]) if len(shape) == 2 and not shape[0] else shape)
-    except ValueError as error:
-        raise FileError(str(error)) from None
-    return shape[0], shape[1]
+    with own_words():
+        return matrix_shape(tuple(map(int, shape)), sample_axes)
 
 
 def require_plausible(layout: Layout, stored_bytes: int) -> None:
@@ -166,32 +167,3 @@ def require_plausible(layout: Layout, stored_bytes: int) -> None:
             f"Its header claims {layout.n_rows:,} × {layout.n_columns:,} values, but only "
             f"{stored_bytes:,} bytes are stored. It is damaged, or was never filled."
         )
-
-
-def optional_library(name: str, extra: str) -> Any:
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f"Reading this format needs {error.name}, which is not installed. "
-            f"Install xpca with its '{extra}' extra."
-        ) from None
-
-
-def listed(names: Sequence[object], most: int = 8) -> str:
-    shown = ", ".join(map(repr, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
-def chosen_key(key: str | None, shapes: dict[str, Sequence[int]]) -> str:
-    """The name of the array to read: `key`, or else the only matrix among `shapes`."""
-    if key is not None and key in shapes:
-        return key
-    matrices = [name for name, shape in shapes.items() if len(shape) == 2]
-    if key is None and len(matrices) == 1:
-        return matrices[0]
-    if not matrices:
-        found = f", only {listed(list(shapes))}" if shapes else ""
-        raise FileError(f"It holds no two-dimensional array{found}.")
-    problem = "It holds several matrices" if key is None else f"It has no array named {key!r}"
-    raise FileError(f"{problem}. Choose with --key from {listed(matrices)}.")

@@ -1,4 +1,4 @@
-"""From what the user typed to a list of files, and from a file's name to its format."""
+"""From what the user typed to a list of files."""
 
 import errno
 import glob
@@ -6,22 +6,12 @@ import os
 import re
 from collections.abc import Iterable
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+from xpca._errors import InputError
+from xpca._sources.files.formats import compression_of, format_or_none
 
-# Each format is read by the module of that name.
-_SUFFIXES = {
-    "npy": (".npy",),
-    "npz": (".npz",),
-    "safetensors": (".safetensors",),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
-    "zarr": (".zarr",),
-    "parquet": (".parquet", ".pq"),
-    "delimited": (".csv", ".tsv", ".tab", ".txt"),
-    "matrix_market": (".mtx", ".mm"),
-}
-_FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
-_COMPRESSIBLE = ("delimited", "matrix_market")
-_ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+__all__ = ["compression_of", "expand"]
+
+PARTITION = re.compile(r"([^=]+)=.*")
 
 
 def expand(patterns: Iterable[str]) -> tuple[str, ...]:
@@ -34,48 +24,17 @@ def expand(patterns: Iterable[str]) -> tuple[str, ...]:
             problem = "No file matches" if glob.escape(pattern) != pattern else "No such file"
             raise FileNotFoundError(errno.ENOENT, problem, pattern)
         for path in sorted(found, key=_natural):
-            paths += _folder(path) if os.path.isdir(path) and not _is_zarr(path) else [path]
+            paths += _folder(path) if os.path.isdir(path) and not format_or_none(path) else [path]
     return tuple(paths)
-
-
-def format_of(path: str) -> str:
-    name = _format_or_none(path)
-    if name is None:
-        raise ValueError(
-            f"{path}: Unknown format. The name must end in one of {', '.join(_FORMATS)}. "
-            "Save a spreadsheet as CSV."
-        )
-    return name
-
-
-def compression_of(path: str) -> str | None:
-    return COMPRESSIONS.get(_suffix(path))
-
-
-def _format_or_none(path: str) -> str | None:
-    if os.path.isdir(path):
-        return "zarr" if _is_zarr(path) else None
-    if compression_of(path):
-        name = _FORMATS.get(_suffix(os.path.splitext(path)[0]))
-        return name if name in _COMPRESSIBLE else None
-    return _FORMATS.get(_suffix(path))
-
-
-def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def _is_zarr(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, name)) for name in _ZARR_METADATA)
 
 
 def _folder(folder: str) -> list[str]:
     """The shards in `folder`, as Spark and Dask write a data set."""
     names = sorted((name for name in os.listdir(folder) if name[0] not in "._"), key=_natural)
     paths = [os.path.join(folder, name) for name in names]
-    formats = {_format_or_none(path) for path in paths}
+    formats = {format_or_none(path) for path in paths}
     if len(formats) != 1 or None in formats:
-        raise ValueError(
+        raise InputError(
             f"{folder}: This folder is neither a Zarr store nor shards of one format alone. "
             f"Name the files, with a glob such as '{os.path.join(folder, '*.parquet')}'."
         )
@@ -86,3 +45,7 @@ def _natural(path: str) -> tuple[list[int | str], str]:
     """Sorts 2 before 10."""
     parts = re.split(r"([0-9]+)", path)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path
+
+
+def path_parts(path: str) -> list[str]:
+    return path.replace(os.sep, "/").split("/")

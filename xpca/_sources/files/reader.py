@@ -2,71 +2,83 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget
-from xpca._sources.base import Block, Loader, Reader
+from xpca._sources.base import Block, Layout, Loader, Reader
 from xpca._sources.files.base import COPY_SECONDS
 from xpca._sources.files.shard import Shard
-from xpca._sources.memory.arrays import SlicedReader
 
-# Of the budget: for files that are held to save time, and for those that have to be.
+# Shares of the budget: for files that are held to save time, and for those that have to be.
 _SHARE_TO_HOLD = 0.5
 _SHARE_TO_LOAD = 0.9
 
 
 class FilesReader(Reader):
-    """`analysed`, `carried` and `left_out` name the columns, and are empty for plain arrays."""
+    """`analysed`, `carried` and `left_out` name the columns, and are empty for plain arrays.
 
-    def __init__(
-        self,
-        shards: Sequence[Shard],
-        analysed: tuple[str, ...] = (),
-        left_out: tuple[str, ...] = (),
-        carried_schema: Any = None,
-    ) -> None:
-        self.analysed, self.left_out, self.carried_schema = analysed, left_out, carried_schema
-        self.carried = () if carried_schema is None else tuple(carried_schema.names)
+    `description` says which array was read, and what the file's metadata decided about it.
+    """
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        first = shards[0]
+        self.analysed, self.left_out = first.analysed, first.left_out
+        self.description = "; ".join(first.notes)
         self._take(shards)
 
     def _take(self, shards: Sequence[Shard]) -> None:
         self.shards = list(shards)
         self.paths = tuple(shard.path for shard in shards)
-        layouts = [shard.layout for shard in shards]
+        self.carried_schema = shards[0].carried_schema
+        self.carried = () if self.carried_schema is None else tuple(self.carried_schema.names)
         rows = [shard.estimated_rows or 0 for shard in shards]
         self.estimated_rows = total = sum(rows)
-
-        def mean(values: Iterable[Any]) -> float:
-            return float(np.average(list(values), weights=rows if total else None))
-
-        self.layout = layouts[0]._replace(
-            n_rows=None if any(layout.n_rows is None for layout in layouts) else total,
-            row_bytes=mean(layout.row_bytes for layout in layouts),
-            read_seconds=mean(layout.read_seconds for layout in layouts),
-            density=None if layouts[0].density is None else mean(one.density for one in layouts),
-        )
-        self.loaded_row_bytes = max(shard.loaded_row_bytes for shard in shards)
+        self.layout = _joined_layout([shard.layout for shard in shards], rows)
         buffers = [shard.buffer_bytes for shard in shards]
         self.buffer_bytes = sum(buffers) if shards[0].is_held else max(buffers)
         natural = max(shard.natural_rows for shard in shards)
         self.natural_rows = natural if total >= 2 * CPU.threads * natural else 0
-        weights: list[Any] = [shard.weights for shard in shards]
-        self.weights = None if any(part is None for part in weights) else np.concatenate(weights)
+        weights = [shard.weights for shard in shards if shard.weights is not None]
+        self.weights = np.concatenate(weights) if len(weights) == len(shards) else None
+
+    @property
+    def stamps(self) -> dict[str, str]:
+        """For each path, text that is the same in another process while the file is unchanged."""
+        return {shard.path: shard.file.stamp for shard in self.shards}
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(shard.file.size for shard in self.shards)
+
+    @property
+    def carried_row_bytes(self) -> float:
+        """The decoded size of a row's carried columns. Finding it may take a look at all text."""
+        return max(shard.carried_row_bytes for shard in self.shards)
+
+    @property
+    def loaded_row_bytes(self) -> float:  # type: ignore[override]
+        return max(shard.loaded_row_bytes for shard in self.shards)
+
+    def column_property(self, name: str) -> np.ndarray:
+        """A value for each analysed column, such as AnnData's `var["highly_variable"]`."""
+        return self.shards[0].column_property(name)
 
     def select(self, indices: Iterable[int]) -> FilesReader:
         """A reader of just these shards."""
-        return self._of([self.shards[index] for index in indices])
+        return self._of([copy(self.shards[index]) for index in indices])
+
+    def values_only(self) -> FilesReader:
+        return self._of([shard.values_only() for shard in self.shards]) if self.carried else self
 
     def _of(self, shards: Sequence[Shard]) -> FilesReader:
         reader = copy(self)
-        reader._take([copy(shard) for shard in shards])
+        reader._take(shards)
         return reader
 
     def adapt(self, budget: Budget) -> None:
@@ -80,61 +92,76 @@ class FilesReader(Reader):
     def _should_hold(self, budget: Budget) -> bool:
         """Sparse and wide data take many passes, which should not each decode the files."""
         layout, readers = self.layout, [shard.reader for shard in self.shards]
+
+        def peak() -> float:
+            loading = max(reader.loading_bytes - reader.whole_bytes for reader in readers)
+            return loading + sum(reader.whole_bytes for reader in readers)
+
         if any(shard.is_held for shard in self.shards):
             return False
-        peak = sum(reader.whole_bytes for reader in readers)
-        peak += max(reader.loading_bytes - reader.whole_bytes for reader in readers)
         if any(reader.whole_only for reader in readers):
-            return len(readers) == 1 or budget.allows(peak / _SHARE_TO_LOAD)
+            return len(readers) == 1 or budget.allows(peak() / _SHARE_TO_LOAD)
         is_wide = (self.estimated_rows or 0) < layout.n_columns
         is_encoded = layout.read_seconds > 5 * COPY_SECONDS * layout.row_bytes
         repeats = layout.density is not None or (is_wide and is_encoded)
-        return repeats and budget.allows(peak / _SHARE_TO_HOLD)
+        return repeats and budget.allows(peak() / _SHARE_TO_HOLD)
 
     def loaders(self, rows: int) -> Iterator[Loader]:
         return chain.from_iterable(shard.loaders(rows) for shard in self.shards)
 
     def transposed(self) -> Reader | None:
-        filled = [shard for shard in self.shards if shard.layout.n_rows != 0]
-        parts: list[Any] = [shard.transposed() for shard in filled]
-        if not parts or None in parts:
-            return None
-        if len(parts) > 1 and not all(_has_dense_slices(part) for part in parts):
-            return None
-        reader = parts[0] if len(parts) == 1 else _SideBySide(parts)
-        reader.buffer_bytes += self.buffer_bytes if self.shards[0].is_held else 0
-        return reader
+        parts = self._views(Shard.transposed)
+        if len(parts) == 1:
+            return parts[0]
+        # Only readers that slice anywhere cut their blocks at the same rows.
+        sliced = self.layout.density is None and all(part.slices_anywhere for part in parts)
+        return _SideBySide(parts) if parts and sliced else None
 
     def sampled(self, step: int) -> Reader | None:
-        filled = [shard for shard in self.shards if shard.layout.n_rows != 0]
-        parts: list[Any] = [shard.sampled(step) for shard in filled]
-        if not parts or None in parts:
-            return None
-        reader = self._of(parts)
-        reader.buffer_bytes = self.buffer_bytes
-        return reader
+        parts = self._views(lambda shard: shard.sampled(step))
+        return self._of(parts) if parts else None
+
+    def _views(self, view: Callable[[Shard], Shard | None]) -> list[Shard]:
+        """A view of each shard that has rows, or none if any shard lacks it."""
+        views = [view(shard) for shard in self.shards if shard.layout.n_rows != 0]
+        return list(filter(None, views)) if all(views) else []
 
 
-def _has_dense_slices(shard: Shard) -> bool:
-    return isinstance(shard.reader, SlicedReader) and shard.layout.density is None
+def _joined_layout(layouts: Sequence[Layout], rows: Sequence[int]) -> Layout:
+    def mean(field: str) -> float:
+        values = [getattr(layout, field) for layout in layouts]
+        return float(np.average(values, weights=rows if any(rows) else None))
+
+    integer_sizes = [layout.integer_bytes for layout in layouts]
+    return layouts[0]._replace(
+        n_rows=None if any(layout.n_rows is None for layout in layouts) else sum(rows),
+        row_bytes=mean("row_bytes"),
+        read_seconds=mean("read_seconds"),
+        density=None if layouts[0].density is None else mean("density"),
+        integer_bytes=max(integer_sizes) if all(integer_sizes) else 0,
+    )
 
 
 class _SideBySide(Reader):
-    """Transposed shards. Each gives some of the columns of every block."""
+    """Transposed dense shards. Each gives some of the columns of every block."""
 
     def __init__(self, parts: Sequence[Shard]) -> None:
-        self.parts = parts
-        _, widths, _, sizes, *_, seconds = zip(*(part.layout for part in parts), strict=True)
-        self.layout = parts[0].layout._replace(
-            n_columns=sum(widths), row_bytes=sum(sizes), read_seconds=sum(seconds)
+        self._parts = parts
+        layouts = [part.layout for part in parts]
+        self.layout = _joined_layout(layouts, [1] * len(parts))._replace(
+            n_rows=layouts[0].n_rows,
+            n_columns=sum(layout.n_columns for layout in layouts),
+            row_bytes=sum(layout.row_bytes for layout in layouts),
+            read_seconds=sum(layout.read_seconds for layout in layouts),
         )
-        self.loaded_row_bytes = sum(sizes) + sum(part.loaded_row_bytes for part in parts)
+        self.loaded_row_bytes = self.layout.row_bytes + sum(part.loaded_row_bytes for part in parts)
+        self.buffer_bytes = sum(part.buffer_bytes for part in parts)
 
     def loaders(self, rows: int) -> Iterator[Loader]:
-        for loads in zip(*(part.loaders(rows) for part in self.parts), strict=True):
-            yield partial(_joined, loads)
+        for loads in zip(*(part.loaders(rows) for part in self._parts), strict=True):
+            yield partial(_side_by_side, loads)
 
 
-def _joined(loads: Sequence[Loader]) -> Block:
+def _side_by_side(loads: Sequence[Loader]) -> Block:
     blocks = [load() for load in loads]
     return Block(np.concatenate([block.values.T for block in blocks]).T, blocks[0].start)

@@ -2,8 +2,17 @@
 
 import codecs
 import os
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from itertools import chain, islice
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import xpca
+from xpca._backend.budget import Budget
+from xpca._errors import InputError, Option
+from xpca._sources.files.formats import BY_NAME
+from xpca._types import Array
 
 PathLike = str | os.PathLike[str]
 
@@ -14,14 +23,22 @@ _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space"
 class Files:
     """Files whose rows, one file after another, make a matrix.
 
+    Pass it wherever a path is taken, to say more about how to read the files.
+
     Parameters
     ----------
     paths
-        A path, a glob, or a list of them. A glob's matches are taken in natural order.
+        A path, a glob, a folder of shards, or a list of them. The matches of a glob are taken in
+        natural order: ``part-2`` before ``part-10``. URLs are taken too. With `key` or
+        `sample_axes` alone, it may also be data in memory or an open array.
+    format
+        The format, by its usual ending such as ``"csv"``, where the files' names don't say.
     key
         The array to read, where a file holds several.
+    sample_axes
+        How many leading axes of an N-D array count samples. The others count features.
     columns
-        The columns of a table to analyse. By default, its list column or all the numeric ones.
+        The columns to analyse. By default, a table's list column or all its numeric ones.
     exclude
         Columns to neither analyse nor carry.
     keep
@@ -35,11 +52,18 @@ class Files:
         whether there is a row of names, and the lines above the table. None detects each.
     encoding
         The encoding of text tables.
+
+    Examples
+    --------
+    >>> shards = xpca.Files("part-*.parquet", columns="embedding")  # doctest: +SKIP
+    >>> xpca.PCA(64).fit(shards).transform(shards, out="scores.parquet")  # doctest: +SKIP
     """
 
-    paths: PathLike | Sequence[PathLike]
+    paths: PathLike | Sequence[PathLike] | Array
     _: KW_ONLY
+    format: str | None = None
     key: str | None = None
+    sample_axes: int | None = None
     columns: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
     keep: Sequence[str] | None = None
@@ -51,40 +75,77 @@ class Files:
     header: bool | None = None
     skip_rows: int | None = None
     encoding: str = "utf-8"
+    data = None  # What was passed in place of paths.
 
     def __post_init__(self) -> None:
-        paths = [self.paths] if isinstance(self.paths, str | os.PathLike) else self.paths
-        self._set("paths", tuple(os.fspath(path) for path in paths))
+        given = self.paths
+        if isinstance(given, Iterator):  # Of paths, as from `Path.glob`, or of batches.
+            first = list(islice(given, 1))
+            given = chain(first, given) if _as_paths(first) is None else [*first, *given]
+        paths = _as_paths(given)
+        if paths is None:
+            self._set("data", given)
+            self._refuse_options_of_files()
+        elif not paths:
+            raise InputError("No input files were given.")
+        self._set("paths", paths or ())
         for field in ("columns", "exclude", "keep"):
             names = getattr(self, field)
-            self._set(field, (names,) if isinstance(names, str) else _tuple_or_none(names))
+            names = [names] if isinstance(names, str) else () if names is None else names
+            self._set(field, tuple(map(str, names)) or None)
         self._set("delimiter", _DELIMITERS.get(self.delimiter or "", self.delimiter))
+        self._set("format", self.format and self.format.lower().removeprefix("."))
         self._check()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return xpca._unpickle, ("Files",), vars(self)
+
+    def _refuse_options_of_files(self) -> None:
+        for field in fields(self):
+            is_given = getattr(self, field.name) is not field.default
+            if field.name not in ("paths", "key", "sample_axes", "encoding") and is_given:
+                raise InputError(Option(field.name), " is for files, and no path was given.")
 
     def _set(self, field: str, value: object) -> None:
         object.__setattr__(self, field, value)
 
     def _check(self) -> None:
-        if not self.paths:
-            raise ValueError("No input files were given.")
-        if self.delimiter is not None and not (len(self.delimiter.encode()) == 1):
-            raise ValueError(f"delimiter must be one character or 'tab', not {self.delimiter!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if self.thousands not in (None, *{".", ",", " ", "'"} - {self.decimal}):
-            raise ValueError(
-                "thousands must be a point, a comma, a space or an apostrophe, and differ from "
-                f"the decimal mark. It is {self.thousands!r}."
-            )
-        if self.skip_rows is not None and self.skip_rows < 0:
-            raise ValueError(f"skip_rows can't be negative, and is {self.skip_rows}.")
+        def require(option: str, valid: bool, kind: str) -> None:
+            if not valid and (value := getattr(self, option)) is not None:
+                raise InputError(Option(option), f" must be {kind}, not {value!r}.")
+
+        require("format", self.format in BY_NAME, f"one of {', '.join(BY_NAME)}")
+        require("delimiter", len((self.delimiter or "").encode()) == 1, "one character or 'tab'")
+        require("decimal", self.decimal in (".", ","), "'.' or ','")
+        marks = "a point, a comma, a space or an apostrophe, and differ from the decimal mark"
+        require("thousands", self.thousands in {".", ",", " ", "'"} - {self.decimal}, marks)
+        require("skip_rows", (self.skip_rows or 0) >= 0, "0 or more")
+        axes = self.sample_axes
+        require("sample_axes", isinstance(axes, Integral) and axes > 0, "a count from 1")
         try:
             codecs.lookup(self.encoding)
         except LookupError:
-            raise ValueError(
-                f"Unknown encoding {self.encoding!r}. Common ones are utf-8, cp1252 and utf-16."
-            ) from None
+            require("encoding", False, "a known one, such as utf-8, cp1252 or utf-16")
+        if self.weights is not None and self.transpose:
+            weights, transpose = Option("weights"), Option("transpose", True)
+            raise InputError(weights, " names a column, which ", transpose, " makes a sample.")
 
 
-def _tuple_or_none(names: Sequence[str] | None) -> tuple[str, ...] | None:
-    return None if names is None else tuple(map(str, names)) or None
+def _as_paths(given: Any) -> tuple[str, ...] | None:
+    """None if it is data, such as an array or a generator of batches."""
+    given = [given] if isinstance(given, str | os.PathLike) else given
+    is_list = isinstance(given, list | tuple | set) or getattr(given, "ndim", 0) == 1
+    if is_list and all(isinstance(path, str | os.PathLike) for path in given):
+        return tuple(map(os.fspath, given))
+    return None
+
+
+class Request(NamedTuple):
+    """What the user asks for, and what a fitted model needs."""
+
+    files: Files
+    budget: Budget
+    names: tuple[str, ...] | None = None
+    """The columns that the model was fitted on."""
+    array_name: str | None = None
+    """The array or list column that the model was fitted on."""

@@ -1,0 +1,111 @@
+"""A matrix stored as plain bytes, read by several threads at once.
+
+It is read, not mapped: mapped pages would count against the budget, and a file that is truncated
+under a mapping kills the process.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+import numpy as np
+
+from xpca._sources.base import Block, Loader, Reader
+from xpca._sources.files.base import COPY_SECONDS, FormatReader, block_type, dense_layout, loaded
+from xpca._sources.files.errors import FileError
+from xpca._sources.files.input_file import InputFile
+from xpca._sources.sliced import Sample, SlicedReader
+
+# A block of a matrix that is stored by columns takes one short read for each column.
+_SCATTERED_COST = 4
+# A sample is made of runs of rows: long enough to be worth a read, and many enough to be fair.
+_RUN_BYTES = 64 << 10
+_FEWEST_RUNS = 256
+
+
+class RawReader(SlicedReader, FormatReader):
+    def __init__(
+        self,
+        file: InputFile,
+        offset: int,
+        shape: Sequence[int],
+        dtype: np.dtype,
+        by_columns: bool = False,
+    ) -> None:
+        self.file, self.offset, self.dtype, self.by_columns = file, offset, dtype, by_columns
+        seconds = COPY_SECONDS * (_SCATTERED_COST if by_columns else 1)
+        self.layout = dense_layout(shape, dtype, seconds)
+        self.shape = n_rows, n_columns = tuple(shape)
+        self.loaded_row_bytes = self.layout.row_bytes
+        if block_type(dtype) != dtype:
+            self.loaded_row_bytes += n_columns * dtype.itemsize
+        if file.size < (needed := offset + math.prod(shape) * dtype.itemsize):
+            raise FileError(
+                f"The file is truncated: its header promises {n_rows:,} × {n_columns:,} values in "
+                f"{needed:,} bytes, but it has {file.size:,}. Write or copy it again."
+            )
+        if by_columns and file.is_remote:
+            self.whole_only = "copy it to a disk, or save it by rows"
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        with self.file.open() as stream:
+            return self._rows(stream, start, stop)
+
+    def _rows(self, stream: IO[bytes], start: int, stop: int) -> np.ndarray:
+        n_rows, width = self.shape
+        if self.by_columns and stop - start < n_rows:
+            return self._read(stream, range(start, n_rows * width, n_rows), stop - start).T
+        values = self._read(stream, [start * width], (stop - start) * width)
+        return self.decoded(values.reshape((-1, width), order="F" if self.by_columns else "C"))
+
+    def _read(self, stream: IO[bytes], starts: Sequence[int], length: int) -> np.ndarray:
+        """A row of `length` stored values from each of `starts`."""
+        runs, size = np.empty((len(starts), length), self.dtype), self.dtype.itemsize
+        read_runs(stream, (self.offset + start * size for start in starts), runs)
+        return runs.astype(block_type(self.dtype), copy=False)
+
+    def decoded(self, rows: np.ndarray) -> np.ndarray:
+        """What stored `rows` stand for, in a format that packs or frames its values."""
+        return rows
+
+    def loaders(self, rows: int) -> Iterator[Loader]:
+        return self._in_order(rows) if self.file.is_remote else super().loaders(rows)
+
+    def _in_order(self, rows: int) -> Iterator[Loader]:
+        """Through one stream, which can then read ahead."""
+        with self.file.open() as stream:
+            for start in range(0, self.shape[0], rows):
+                values = self._rows(stream, start, min(start + rows, self.shape[0]))
+                yield loaded(Block(values, start))
+
+    def load(self) -> Block:
+        return Block(self.rows(0, self.shape[0]))
+
+    @property
+    def loading_bytes(self) -> float:
+        return self.shape[0] * self.loaded_row_bytes
+
+    def flipped(self) -> FormatReader | None:
+        return RawReader(self.file, self.offset, self.shape[::-1], self.dtype, not self.by_columns)
+
+    def transposed(self) -> FormatReader | None:
+        flipped = self.flipped()
+        return None if flipped and flipped.whole_only else flipped
+
+    def sampled(self, step: int) -> Reader | None:
+        if self.by_columns or self.file.is_remote:
+            return None
+        run = min(_RUN_BYTES / self.layout.row_bytes, self.shape[0] / step / _FEWEST_RUNS)
+        return Sample(self, step, max(1, int(run)))
+
+
+def read_runs(stream: IO[bytes], offsets: Iterable[int], runs: np.ndarray) -> None:
+    """Fill each row of `runs` with the bytes at its offset."""
+    for offset, run in zip(offsets, runs.view(np.uint8), strict=True):
+        stream.seek(offset)
+        while (count := stream.readinto(run)) != len(run):  # type: ignore[attr-defined]
+            if not count:
+                raise FileError("The file is truncated. Write or copy it again.")
+            run = run[count:]

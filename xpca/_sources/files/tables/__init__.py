@@ -1,0 +1,1 @@
+"""What all tables with named columns share, whatever their format."""

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from xpca._errors import InputError
 from xpca._output import local
 from xpca._output.atomic import store_of
-from xpca._sources.files.paths import compression_of
+from xpca._sources.files.formats import compression_of
 
 Origin = dict[str, str]
 """What an output depends on. Each digest's key completes "the file came from ..."."""

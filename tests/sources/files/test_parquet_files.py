@@ -3,9 +3,11 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from pyarrow import parquet
-from reading import matrix, read
+from reading import matrix, read, read_all
+
+import xpca
 
 
 @pytest.fixture
@@ -98,3 +100,32 @@ def test_shards_are_matched_by_name_and_their_types_widened(tmp_path, table):
     (tmp_path / "3.parquet").write_bytes((tmp_path / "1.parquet").read_bytes()[:-9])
     with pytest.raises(ValueError, match=r"3\.parquet: .*truncated"):
         read(tmp_path)
+
+
+def test_a_model_takes_its_list_column_by_name(tmp_path):
+    text, image = matrix(), matrix(seed=1)
+    both, other = tmp_path / "both.parquet", tmp_path / "other.parquet"
+    parquet.write_table(pa.table({"image_emb": list(image), "text_emb": list(text)}), both)
+    parquet.write_table(pa.table({"image_emb": list(image)}), other)
+    pca = xpca.PCA(2).fit(xpca.Files(both, columns="text_emb"))
+    assert_allclose(pca.transform(both), (text - pca.mean_) @ pca.components_.T)
+    with pytest.raises(ValueError, match="no column 'text_emb', which the model was fitted on"):
+        pca.transform(other)
+    scores = pca.transform(xpca.Files(other, columns="image_emb"))
+    assert_allclose(scores, (image - pca.mean_) @ pca.components_.T)
+
+
+def test_an_id_stored_as_floats_is_refused(table):
+    with pytest.raises(ValueError, match="'user_id' looks like an ID"):
+        table({"a": [0.5, 0.1, 0.2], "user_id": [1234.0, None, 17.0]})
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_carried_text_counts_by_its_decoded_size_and_not_in_a_fit(table, nested):
+    texts = ["short"] * 2000 + ["x" * 10_000] * 1000
+    result = table({"a": matrix(3000)[:, 0], "t": [[t] for t in texts] if nested else texts}, 3000)
+    assert 10_000 < result.reader.carried_row_bytes < 11_000
+    assert result.reader.loaded_row_bytes > 10_000
+    values_only = result.reader.values_only()
+    assert values_only.loaded_row_bytes < 100
+    assert not read_all(values_only, 1000).carried

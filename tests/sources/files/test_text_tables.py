@@ -1,13 +1,17 @@
 import csv
 import gzip
 import io
+import re
 
 import numpy as np
 import pytest
+from allocations import peak_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from reading import matrix, read
+
+from xpca._sources.files import Files, open_files
 
 CLEAN = "name,a,b\nx,1.5,-2\n007,0.25,3e2\nz,4,0.125\n"
 VALUES = [[1.5, -2], [0.25, 300], [4, 0.125]]
@@ -231,3 +235,51 @@ def test_a_wide_table_is_held_for_its_many_passes(tmp_path):
 def test_totals_are_noticed_among_chosen_columns(table):
     with pytest.raises(ValueError, match=r"Line 4 .*totals"):
         table("n,a,b\nx,1.5,1\ny,2,0.5\nTotal,3.5,1.5\n", columns="a")
+
+
+def with_totals(values, label, place=None, digits=2):
+    rows = [[f"r{index}", *row] for index, row in enumerate(values.round(digits).tolist())]
+    rows.insert(len(rows) if place is None else place, [label, *values.sum(axis=0).round(digits)])
+    return "name,a,b,c\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("n_rows", [3, 6000])
+@pytest.mark.parametrize(("label", "place"), [("Summe", None), ("合計", 0), ("", None)])
+def test_a_row_of_totals_is_known_by_its_values(table, n_rows, label, place):
+    text = with_totals(5 + matrix(n_rows, 3), label, place)
+    with pytest.raises(ValueError, match=rf"Line {2 if place == 0 else n_rows + 2} .*totals"):
+        table(text, rows=500)
+    assert len(table(text, rows=500, keep="name").values) == n_rows + 1
+
+
+def test_totals_without_a_label(table):
+    text = re.sub(r"(?m)^\w+,", "", with_totals(matrix(9, 3), "x", digits=6))
+    with pytest.raises(ValueError, match=r"Line 11 .*totals.*columns"):
+        table(text)
+    assert len(table(text, columns=list("abc")).values) == 10
+
+
+@pytest.mark.parametrize(
+    "values", [matrix(50, 3) - matrix(50, 3).mean(axis=0), np.eye(3)[[0, 0]], np.ones((2, 3))]
+)
+def test_samples_that_merely_balance_or_repeat_are_no_totals(table, values):
+    text = "".join(f"x,{a},{b},{c}\n" for a, b, c in values)
+    assert_array_equal(table("n,a,b,c\n" + text).values, values)
+
+
+def test_ids_written_as_floats_are_refused_but_not_other_whole_numbers(table):
+    with pytest.raises(ValueError, match="'user_id' looks like an ID"):
+        table("a,user_id\n.5,1234.0\n.1,\n.3,17.0\n")
+    with pytest.raises(ValueError, match="'n' looks like an ID"):
+        table("n,a\n" + "".join(f"{row}.0,0.5\n" for row in range(20)))
+    assert table("dose,a\n1.0,.5\n2.0,.1\n4.0,.3\n").values.shape == (3, 2)
+
+
+def test_a_table_too_wide_for_the_budget_is_refused_before_it_is_parsed(tmp_path):
+    (tmp_path / "x.csv").write_text(("1," * 999_999 + "1\n") * 3)
+
+    def refused():
+        with pytest.raises(MemoryError, match="1,000,000 columns"):
+            open_files(Files(tmp_path / "x.csv"), memory=200_000_000)
+
+    assert peak_bytes(refused) < 30e6

@@ -12,6 +12,10 @@ class FileError(InputError):
     """A fault in one file. `InputFile.naming_errors` adds the path."""
 
 
+class TransferError(OSError):
+    """A request to a store failed, which says nothing about the file."""
+
+
 @contextmanager
 def own_words() -> Iterator[None]:
     """Let the message of a shared check through, where a library's would be called damage."""

@@ -1,11 +1,12 @@
 """The formats: how a file's name gives one, and which module reads it."""
 
 import os
+from collections.abc import Collection
 from typing import NamedTuple
 
 from xpca._errors import InputError, Option
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 TEXT_OPTIONS = ("delimiter", "decimal", "thousands", "header", "skip_rows")
 _CONTAINER = ("key", "sample_axes")
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -33,6 +34,10 @@ FORMATS = (
     ),
     Format("arrays.zarr", ("zarr",), _CONTAINER),
     Format("arrays.matrix_market", ("mtx", "mm"), compressible=True),
+    Format("arrays.tenx", ("10x",)),
+    Format("arrays.plink", ("bed",)),
+    Format("arrays.vectors", ("fvecs", "ivecs", "bvecs", "fbin", "f16bin", "u8bin", "i8bin")),
+    Format("ipc.table", ("arrow", "feather", "ipc", "arrows"), ("key",), is_table=True),
     Format("parquet.table", ("parquet", "pq"), ("key",), is_table=True),
     Format("text.table", ("csv", "tsv", "tab", "txt"), TEXT_OPTIONS, True, compressible=True),
 )
@@ -51,18 +56,24 @@ def format_of(path: str, name: str | None = None) -> Format:
 
 
 def format_or_none(path: str) -> Format | None:
-    if os.path.isdir(path):
-        is_zarr = any(os.path.exists(os.path.join(path, name)) for name in _ZARR_METADATA)
-        return BY_NAME["zarr"] if is_zarr else None
+    """The format that the name of a file says."""
     if compression_of(path):
-        form = BY_NAME.get(_ending(os.path.splitext(path)[0])[1:])
+        form = BY_NAME.get(ending_of(os.path.splitext(path)[0]))
         return form if form and form.compressible else None
-    return BY_NAME.get(_ending(path)[1:])
+    return BY_NAME.get(ending_of(path))
+
+
+def folder_format(names: Collection[str]) -> Format | None:
+    """The format of a folder with these entries, if they make up one matrix."""
+    if any(name in names for name in _ZARR_METADATA):
+        return BY_NAME["zarr"]
+    stems = {name.removesuffix(".gz") for name in names}
+    return BY_NAME["10x"] if {"matrix.mtx", "barcodes.tsv"} <= stems else None
 
 
 def compression_of(path: str) -> str | None:
-    return COMPRESSIONS.get(_ending(path))
+    return COMPRESSIONS.get(ending_of(path))
 
 
-def _ending(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
+def ending_of(path: str) -> str:
+    return os.path.splitext(path)[1][1:].lower()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -10,10 +11,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from xpca._errors import InputError
-from xpca._sources.files.errors import FileError
+from xpca._sources.files.errors import FileError, TransferError
+from xpca._sources.files.formats import compression_of
+from xpca._sources.urls import redacted
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+_BUFFER_BYTES = 1 << 18
 
 
 class Version(NamedTuple):
@@ -64,6 +70,22 @@ class InputFile:
 
         return pa.OSFile(self.location)
 
+    def decompressed(self) -> pa.NativeFile:
+        import pyarrow as pa
+
+        return pa.input_stream(self.open_for_arrow(), compression_of(self.path), _BUFFER_BYTES)
+
+    def buffered(self) -> io.BufferedReader:
+        return io.BufferedReader(self.decompressed())
+
+    def lines(self) -> Iterator[str]:
+        with self.buffered() as stream:
+            yield from (line.decode().removeprefix("\ufeff") for line in stream)
+
+    def beside(self, location: str) -> InputFile:
+        """Another file in the same store."""
+        return InputFile(location)
+
     def _current_version(self) -> Version:
         own = os.stat(self.location)
         if not self.is_folder:
@@ -95,21 +117,25 @@ class InputFile:
         """Turn whatever a format's library raises into one line that names the file."""
         try:
             yield
-        except (MemoryError, PermissionError):
+        except (MemoryError, PermissionError, TransferError):
             raise
         except ImportError as error:
             raise ImportError(f"{self.path}: {error}") from None
         except Exception as error:
+            if isinstance(error.__context__, TransferError):
+                raise error.__context__ from None  # zipfile calls any failed read damage.
             if isinstance(error, InputError) and not isinstance(error, FileError):
                 raise  # It names its file already.
             self.require_unchanged()
             if isinstance(error, FileError):
                 raise InputError(f"{self.path}: ", error.args[0]) from None
             cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+            # A library may quote any part of a URL that has credentials.
+            is_secret = self.location != redacted(self.location)
             raise InputError(
                 f"{self.path}: The file can't be read. It is truncated, damaged or not in the "
-                f"format that its name says ({cause})."
-            ) from error
+                f"format that its name says ({type(error).__name__ if is_secret else cause})."
+            ) from (None if is_secret else error)
 
 
 def digest(value: object) -> str:

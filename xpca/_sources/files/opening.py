@@ -12,7 +12,7 @@ from xpca._errors import InputError, Option
 from xpca._sources.base import NoRowsError
 from xpca._sources.files.base import FormatReader, require_plausible
 from xpca._sources.files.errors import FileError, listed
-from xpca._sources.files.formats import FORMATS, Format, format_of
+from xpca._sources.files.formats import FORMATS, Format
 from xpca._sources.files.input_file import InputFile
 from xpca._sources.files.names import FITTED, named_by, positions
 from xpca._sources.files.paths import expand
@@ -20,6 +20,7 @@ from xpca._sources.files.reader import FilesReader
 from xpca._sources.files.request import Files, Request
 from xpca._sources.files.shard import Shard
 from xpca._sources.files.whole import flip
+from xpca._sources.urls import is_url
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,8 +39,9 @@ def open_files(
     """
     names = None if names is None else tuple(map(str, names))
     request = Request(files, Budget(CPU, memory), names, array_name)
-    inputs = [InputFile(path) for path in expand(files.paths)]  # type: ignore[arg-type]
-    formats = [format_of(file.path, files.format) for file in inputs]
+    found = expand(files.paths, files.format)  # type: ignore[arg-type]
+    inputs = [_input_file(one.path, request.budget) for one in found]
+    formats = [one.format for one in found]
     _require_options_apply(files, inputs[0].path, formats)
     opened = []
     for file, form in zip(inputs, formats, strict=True):
@@ -61,6 +63,14 @@ def open_files(
     if files.transpose or not formats[0].is_table:
         _match_columns(shards, names, chosen)
     return _joined(shards)
+
+
+def _input_file(path: str, budget: Budget) -> InputFile:
+    if not is_url(path):
+        return InputFile(path)
+    from xpca._sources.files.remote import RemoteFile
+
+    return RemoteFile(path, budget.limit)
 
 
 def _require_options_apply(files: Files, path: str, formats: list[Format]) -> None:

@@ -12,6 +12,7 @@ import xpca
 from xpca._backend.budget import Budget
 from xpca._errors import InputError, Option
 from xpca._sources.files.formats import BY_NAME
+from xpca._sources.urls import redacted
 from xpca._types import Array
 
 PathLike = str | os.PathLike[str]
@@ -96,6 +97,11 @@ class Files:
         self._set("delimiter", _DELIMITERS.get(self.delimiter or "", self.delimiter))
         self._set("format", self.format and self.format.lower().removeprefix("."))
         self._check()
+
+    def __repr__(self) -> str:
+        given = [f for f in fields(self)[1:] if getattr(self, f.name) != f.default]
+        paths = [redacted(str(path)) for path in self.paths] or type(self.data).__name__  # type: ignore[union-attr]
+        return f"Files({paths}{''.join(f', {f.name}={getattr(self, f.name)!r}' for f in given)})"
 
     def __reduce__(self) -> tuple[object, ...]:
         return xpca._unpickle, ("Files",), vars(self)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.io import netcdf_file
 
 from xpca._sources.files.arrays.chunked import Box
 from xpca._sources.files.arrays.tree import tree_reader
@@ -49,8 +50,12 @@ class Variable:
 def classic_reader(file: InputFile, request: Request) -> FormatReader:
     if file.is_remote:
         raise FileError("Classic netCDF can't be read from a URL. Copy it, or save it as netCDF-4.")
+    # The netCDF library would read the missing end of a file as zeros. SciPy notices as it maps
+    # the variables, but knows only the first two versions of the format.
+    with file.open() as stream:
+        if stream.read(4) != b"CDF\x05":
+            netcdf_file(file.location, mmap=True).close()
     with _variables(file) as variables:
-        # The library would read the missing end of a file as zeros.
         if file.size < sum(np.prod(one.shape) * one.dtype.itemsize for one in variables.values()):
             raise FileError("The file is truncated. Write or copy it again.")
     return tree_reader(partial(_variables, file), request)

@@ -23,6 +23,9 @@ _SCATTERED_COST = 4
 # A sample is made of runs of rows: long enough to be worth a read, and many enough to be fair.
 _RUN_BYTES = 64 << 10
 _FEWEST_RUNS = 256
+# Reading through a gap this long is faster than skipping it: on a disk, and at a URL.
+_SKIPPED_BYTES = 16 << 10, 4 << 20
+_SCAN_BYTES = 1 << 20
 
 
 class RawReader(SlicedReader, FormatReader):
@@ -65,6 +68,19 @@ class RawReader(SlicedReader, FormatReader):
         runs, size = np.empty((len(starts), length), self.dtype), self.dtype.itemsize
         read_runs(stream, (self.offset + start * size for start in starts), runs)
         return runs.astype(block_type(self.dtype), copy=False)
+
+    def stored_columns(self, start: int, count: int) -> np.ndarray:
+        """Up to `count` columns of the stored values, which are in the order of the rows."""
+        n_rows, width = self.shape
+        count = min(count, width - start)
+        with self.file.open() as stream:
+            if width - count > _SKIPPED_BYTES[self.file.is_remote] / self.dtype.itemsize:
+                return self._read(stream, range(start, n_rows * width, width), count)
+            columns, step = np.empty((n_rows, count), self.dtype), max(1, _SCAN_BYTES // width)
+            for row in range(0, n_rows, step):
+                rows = self._read(stream, [row * width], min(step, n_rows - row) * width)
+                columns[row : row + step] = rows.reshape(-1, width)[:, start : start + count]
+            return columns
 
     def decoded(self, rows: np.ndarray) -> np.ndarray:
         """What stored `rows` stand for, in a format that packs or frames its values."""

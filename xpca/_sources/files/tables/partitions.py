@@ -26,7 +26,7 @@ def partition_labels(
     A folder that all the files share and that the user typed is only part of the path.
     """
     found = [_partitions(file.path) for file in inputs]
-    typed = {part for path in files.paths for part in path_parts(str(path))}
+    typed = {part for path in files.paths for part in path_parts(str(path))}  # type: ignore[union-attr]
     names = [name for name in dict.fromkeys(n for one in found for n in one) if name not in stored]
 
     def is_carried(name: str) -> bool:

@@ -50,8 +50,13 @@ def decaying(n_rows, n_columns, **options):
 class Reference:
     """The SVD of the explicitly centred, scaled and weighted data."""
 
-    def __init__(self, X, *, scale=False, weights=None):
+    def __init__(self, X, *, scale=False, weights=None, center=True, feature_weight=None):
         X = to_float64(X)
+        column_weights = (
+            np.ones(X.shape[1]) if feature_weight is None else to_float64(feature_weight)
+        )
+        self.kept = column_weights > 0
+        X = np.where(self.kept, X, 0)
         weights = np.ones(len(X)) if weights is None else to_float64(weights)
         # A row without weight is not a sample.
         self.n_rows, self.n_columns = np.count_nonzero(weights), X.shape[1]
@@ -61,15 +66,27 @@ class Reference:
         origin = X[np.argmax(shares)].astype(np.longdouble)
         shifted = X - origin
         centred = shifted - shares @ shifted
-        self.mean = (origin + shares @ shifted).astype(np.float64)
-        spread = np.sqrt(shares @ centred**2)
-        self.spread = spread.astype(np.float64)
-        self.scale = np.where(self.spread > 0, self.spread, 1) if scale else np.ones(len(spread))
-        self._standardized = centred / self.scale
+        mean, variances = origin + shares @ shifted, shares @ centred**2
+        self.mean = (mean * center).astype(np.float64)
+        self.spread = np.sqrt(variances if center else variances + mean**2).astype(np.float64)
         # 1 − Σs², as a sum over pairs of rows, in which nothing cancels.
         freedom = 2 * shares[1:] @ np.cumsum(shares)[:-1]
+        if isinstance(scale, str):
+            variances = variances / freedom if scale == "correlation" else mean * (1 - mean / 2)
+        if np.ndim(scale):
+            variances = np.where(self.kept, scale, 1).astype(np.longdouble) ** 2
+        self.is_scaled = bool(np.ndim(scale) or scale)
+        self.scale = np.sqrt(np.where((variances > 0) & self.is_scaled, variances, 1)).astype(float)
+        self.factors = np.sqrt(column_weights) / self.scale
+        self._standardized = (centred + mean * (not center)) * self.factors
         self._factor = self._standardized * np.sqrt(shares / freedom)[:, None]
         self.total_variance = float(np.sum(self._factor**2))
+
+    @classmethod
+    def of(cls, pca, X, weights=None):
+        """Under the options of `pca`."""
+        options = {name: getattr(pca, name) for name in ("scale", "center", "feature_weight")}
+        return cls(X, weights=weights, **options)
 
     @cached_property
     def _svd(self):
@@ -77,7 +94,7 @@ class Reference:
 
     @cached_property
     def variances(self) -> np.ndarray:
-        return self._svd.S**2
+        return self._svd.S[: np.count_nonzero(self.kept)] ** 2
 
     @property
     def components(self) -> np.ndarray:
@@ -138,7 +155,7 @@ def assert_scores(pca, scores, reference: Reference) -> None:
     # The model's float64 mean is itself rounded.
     varying = reference.spread > 0
     bound = 20 * eps * sizes + 2 * EPS64 * np.linalg.norm(
-        (reference.mean / reference.scale)[varying]
+        (reference.mean * reference.factors)[varying]
     )
     if pca.whiten:
         deviations = np.sqrt(to_float64(pca.explained_variance_))
@@ -168,7 +185,7 @@ class _Fit:
 
     def __init__(self, pca, X, weights):
         self.pca = pca
-        self.reference = Reference(X, scale=pca.scale, weights=weights)
+        self.reference = Reference.of(pca, X, weights)
         dtype = to_numpy(pca.components_).dtype
         self.eps, self.tiny = float(np.finfo(dtype).eps), float(np.finfo(dtype).smallest_subnormal)
         self.tol = pca.tol or DEFAULT_TOL[dtype.name]
@@ -219,7 +236,7 @@ def _assert_derived_attributes(fit: _Fit) -> None:
     assert (pca.n_samples_, pca.n_features_in_) == (reference.n_rows, reference.n_columns)
     bound = 2 * fit.eps * np.abs(reference.mean) + rounding * reference.spread + fit.tiny
     assert_within(pca.mean_, reference.mean, bound, "mean_")
-    if pca.scale:
+    if reference.is_scaled:
         assert_within(pca.scale_, reference.scale, rounding * reference.scale, "scale_")
 
     total = reference.total_variance

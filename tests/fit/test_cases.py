@@ -111,9 +111,9 @@ def test_a_constant_column_is_left_unscaled(fit, rng):
 
 
 @pytest.mark.parametrize("solver", ["auto", "eigh", "svd"])
-def test_tied_variances_get_a_count(fit):
-    values = np.vstack([np.eye(6), -np.eye(6)]) * [2, 2, 1, 1, 1, 1]
-    assert 1 <= fit(values, "mle")[0].n_components_ <= 6
+def test_a_count_never_splits_tied_variances(fit):
+    values = np.tile(np.vstack([np.eye(6), -np.eye(6)]), (20, 1)) * [2, 2, 1, 1, 1, 1]
+    assert fit(values, "mle")[0].n_components_ == 2
 
 
 @pytest.mark.parametrize("container", containers.ONE_OF_EACH)
@@ -245,7 +245,7 @@ def test_units_whose_squares_leave_float32(solver, backend, unit):
 
 
 @pytest.mark.parametrize("kind", ["normal", "rare ones", "long tails", "trend"])
-def test_everyday_columns_are_not_taken_for_swamped(rng, kind):
+def test_everyday_columns_take_one_pass(rng, kind):
     values = rng.standard_normal((100_000, 60)) / np.sqrt(np.arange(1, 61))
     if kind == "rare ones":
         values[:, 30:] = rng.random((len(values), 30)) < np.geomspace(1e-4, 0.1, 30)

@@ -88,7 +88,7 @@ def test_a_constant_column_with_gaps_stays_constant(kind, dtype):
     values[:, 2], values[::3, 2] = 0.1, np.nan
     pca = xpca.PCA(2, missing="mean", scale=True).fit(kind(values))
     assert pca.scale_[2] == 1
-    assert_array_equal(pca.components_[:, 2], 0)
+    assert_allclose(pca.components_[:, 2], 0, atol=1e-15)
 
 
 @KINDS

@@ -66,7 +66,7 @@ class FittedAttributes(Estimator):
     @property
     def n_samples_(self) -> int:
         result = self._fitted.result
-        return result.n_samples if isinstance(result, Model) else result.moments.n_rows
+        return result.n_samples if isinstance(result, Model) else result.moments.counted
 
     @property
     def n_features_in_(self) -> int:

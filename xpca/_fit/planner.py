@@ -261,6 +261,8 @@ class Planner:
             return plain
         if self._layout.density is not None or (product := self._backend.low_precision) is None:
             return plain
+        if self._options.n_components in COUNT_RULES and not self.is_exact():
+            return plain  # A rule reads the whole spectrum, and only the wanted part is checked.
         low = route._replace(arithmetic=route.arithmetic._replace(low=True))
         refinements = self.likely_refinements(low)
         # A refined float64 matrix is right along its leading axes only, so it can't be stored.

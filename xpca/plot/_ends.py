@@ -23,7 +23,14 @@ def ends(
 ) -> Axes:
     """Bars for the `top` highest and lowest scores on a component, each beside its row's `text`.
 
-    `text` holds a string for each row of X, or names a column of the files in X.
+    Parameters
+    ----------
+    text : array or str
+        A string for each row of X, or the name of a column of the files in X.
+    component : int
+        The component whose ends are shown.
+    top : int
+        How many rows to show at each end.
     """
     model, column = model_of(pca), as_column(text, "text")
     if column is None:

@@ -35,7 +35,14 @@ def loadings(
 ) -> Axes:
     """Bars for the `top` features with the largest loadings on one component, or on several.
 
-    `names` replace the features' fitted names.
+    Parameters
+    ----------
+    components : int or list of int
+        Each one gets bars of its own colour.
+    top : int
+        How many features to show.
+    names : list, optional
+        Names for the features, in place of the fitted ones.
     """
     model = model_of(pca)
     chosen = checked_components(model, components)

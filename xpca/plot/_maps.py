@@ -84,7 +84,8 @@ def biplot(
 ) -> Axes:
     """`scores`, with an arrow for each of the `top` features that load most on the two components.
 
-    The arrows are the loadings times one common factor, which the title gives.
+    The arrows are the loadings times one common factor, which the title gives. `names` replace
+    the features' fitted names, and the other parameters are those of `scores`.
     """
     names, top = feature_names(model_of(pca), names), checked_count(top, "top")
     score_map = ScoreMap(pca, X, labels, components, density, text, named, limits)
@@ -103,9 +104,19 @@ def axes(
 ) -> Axes:
     """Two columns of X, with principal axes as arrows of length √variance from the mean.
 
-    The defaults are the first two `components`, and as `features` (positions or names) the one
-    that loads most on each. With more than two features, an arrow is the axis's projection on
-    this plane. A model with `scale=True` is drawn in standard deviations from the mean.
+    With more than two features, an arrow is the axis's projection on this plane. The columns are
+    drawn after the model's `preprocess`, and centred and scaled if it scales or weights them.
+
+    Parameters
+    ----------
+    features : pair of int or str, optional
+        The columns, by position or name. By default, those that load most on the components.
+    components : int or list of int, optional
+        The axes to draw. By default, the first two.
+    names : list, optional
+        Names for the features, in place of the fitted ones.
+    density : bool, optional
+        As in `scores`.
     """
     model = model_of(pca)
     if components is None:

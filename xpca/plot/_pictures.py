@@ -48,8 +48,14 @@ def images(
 ) -> Axes:
     """The first `count` components as images, such as eigenfaces.
 
-    `shape` is (height, width), or (height, width, 3) for colour; by default, a square.
     Each image is scaled by itself, with zero in the middle of the colours.
+
+    Parameters
+    ----------
+    shape : tuple of int, optional
+        (height, width), or (height, width, 3) for colour. By default, a square.
+    cmap : str
+        The Matplotlib colour map, for images of one channel.
     """
     model = model_of(pca)
     side = math.isqrt(len(model.mean))
@@ -78,8 +84,16 @@ def reconstruction(
 ) -> Axes:
     """The first `count` rows of X, before and after the model rebuilds them from their scores.
 
-    With a `shape`, as in `images`, rows are images (six by default); otherwise they are curves over
-    the features (one by default). Reading stops once it has them.
+    "Before" is after the model's `preprocess`, which it can't undo. Only those rows are read.
+
+    Parameters
+    ----------
+    shape : tuple of int, optional
+        As in `images`. Without it, rows are drawn as curves over the features.
+    count : int, optional
+        By default, six images or one curve.
+    cmap : str
+        The Matplotlib colour map, for images of one channel.
     """
     model = model_of(pca)
     shape = None if shape is None else _checked_shape(model, shape)

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,9 +21,9 @@ from xpca._bench.workloads import Recipe, Workload
 
 @pytest.mark.parametrize("rows", [32, 128])
 def test_small_batches(race, quick, rows):
-    """The batches are timed, and the one solve after them is not."""
+    """xpca's time includes the solve, so that no batch is left waiting untimed."""
     torch = pytest.importorskip("torch")
-    n, d, k = (512, 64, 4) if quick else (4096, 4096, 16)
+    n, d, k = (512, 64, 4) if quick else (8192, 4096, 16)
     workload = Workload(f"batches of {rows} rows", workloads.generate(n, d), k)
     batches = np.split(workload.data, n // rows)
 
@@ -32,7 +31,7 @@ def test_small_batches(race, quick, rows):
         model = xpca.PCA(k, progress=False)
         for batch in batches:
             model.partial_fit(batch)
-        return SimpleNamespace(model=model)  # Reading `report_` would solve it.
+        return model.explained_variance_
 
     def bare_products():
         scatter = torch.zeros((d, d), dtype=torch.float64)
@@ -45,7 +44,7 @@ def test_small_batches(race, quick, rows):
         "partial_fit of small batches",
         workload.name,
         contenders,
-        error=lambda result: workload.reference.fit_error(result.model),
+        error=workload.reference.variance_error,
         about=workload.about,
         rounds=2,
     )

@@ -76,8 +76,8 @@ def every_plot(pca, data, labels=None):
         partial(plot.scores, pca, data, labels),
         partial(plot.scores, pca, data, labels, density=True),
         partial(plot.biplot, pca, data, labels),
-        partial(plot.scores, pca, data, text=range(len(data)), limits=(1, 1)),
-        partial(plot.ends, pca, data, range(len(data))),
+        partial(plot.scores, pca, data, text=range(data.shape[0]), limits=(1, 1)),
+        partial(plot.ends, pca, data, range(data.shape[0])),
         partial(plot.axes, pca, data),
         partial(plot.reconstruction, pca, data),
         partial(plot.reconstruction, pca, data, shape),
@@ -188,6 +188,22 @@ def test_axes_are_as_long_as_the_deviations(scale, ax):
     assert_allclose(starts, [points(ax).mean(axis=0)] * 2, atol=1e-12)
     assert_allclose(tips - starts, expected.components * np.sqrt(expected.variances)[:, None])
     assert ax.get_aspect() == 1
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_plots_follow_the_preparation(form):
+    counts, weights = np.exp(X - X.min()) - 1, np.array([4, 0, 1, 1, 9, 1])
+    logs, kept = np.log1p(counts), weights > 0
+    counts[:, 1] = np.nan
+    pca = xpca.PCA(5, preprocess="log1p", feature_weight=weights).fit(form(counts))
+    drawn = points(plot.axes(pca, form(counts), features=(4, 0), ax=new_axes()))
+    assert_allclose(drawn, (logs - logs.mean(axis=0))[:, [4, 0]] * [3, 2], atol=1e-12)
+    for curve in plot.reconstruction(pca, form(counts), ax=new_axes()).lines:
+        assert_allclose(curve.get_ydata(), np.where(kept, logs[0], np.nan))
+    for draw in every_plot(pca, form(counts)):
+        draw(ax=new_axes())
+    with pytest.raises(ValueError, match="leaves out 'x1'"):
+        plot.axes(pca, form(counts), features=(0, 1), ax=new_axes())
 
 
 def test_images_hold_the_components(pca, ax):

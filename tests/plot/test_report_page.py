@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
+import scipy.sparse
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
@@ -122,15 +123,39 @@ def test_data_alone_is_fitted_first(width, flags, count):
     assert sorted(path.name for path in Path().iterdir()) == ["page.html", "x.npy"]
 
 
-@pytest.mark.parametrize("flags", ["", "--scale", "--scale --whiten"])
-def test_correlations_are_true_under_every_scaling(flags):
-    X = reference.decaying(8, 4) * [1, 2, 3, 4] + 5
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"scale": True, "whiten": True},
+        {"scale": "correlation"},
+        {"scale": "binomial"},
+        {"scale": [1, 2, 3, 4], "center": False},
+        {"feature_weight": [4, 0, 1, 2]},
+    ],
+    ids=str,
+)
+def test_correlations_are_true_under_every_scaling(options):
+    X = np.random.default_rng(0).uniform(0, 1, (8, 4)) * [0.5, 1, 1.5, 2]
     np.save("x.npy", X)
-    tables = report("x.npy", "-k", "2", *flags.split(), model=()).tables
-    CliRunner().invoke(main, ["reduce", "x.npy", "-k", "2", *flags.split(), "-o", "scores.npy"])
-    for table, scores in zip(tables[1:3], np.load("scores.npy").T, strict=True):
+    pca = xpca.PCA(2, **options).fit(X)
+    pca.save("m.xpca")
+    page = report("x.npy")
+    for table, scores in zip(page.tables[1:3], pca.transform(X).T, strict=True):
         expected = [np.corrcoef(X[:, int(row[0][1:])], scores)[0, 1] for row in table[1:]]
         assert_allclose([float(row[2]) for row in table[1:]], expected, atol=0.0051)
+    assert ("has no control limits" in page.text) == ("center" in options)
+
+
+def test_label_names_a_column_of_obs():
+    anndata = pytest.importorskip("anndata")
+    cells = anndata.AnnData(scipy.sparse.csr_matrix(reference.decaying(60, 5)))
+    cells.obs_names = [f"cell-{i}" for i in range(60)]
+    cells.obs["type"] = pd.Categorical(["B cell", "T cell"] * 30)
+    cells.write_h5ad("cells.h5ad")
+    texts = report("cells.h5ad", "--label", "type", model=()).figures["scores"]
+    assert {"type", "B cell", "T cell"} <= set(texts)
+    assert any(text.startswith("cell-") for text in texts)
 
 
 def test_a_fit_without_a_stored_covariance_gets_its_limits_from_the_data():

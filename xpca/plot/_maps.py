@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,8 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from scipy.optimize import isotonic_regression
 
-from xpca._backend import is_sparse, to_numpy
-from xpca._operators.tiles import require_finite
+from xpca._model.model import Model
 from xpca._sources import Block
 from xpca.plot._arguments import (
     Fitted,
@@ -29,7 +29,7 @@ from xpca.plot._arguments import (
 from xpca.plot._canvas import INK, LITERAL, ORANGE, TAG, add_legend, axes_or_new, shortened_apart
 from xpca.plot._cloud import Cloud
 from xpca.plot._marks import Limits, Names, Rings
-from xpca.plot._rows import Measures, as_column, carrying
+from xpca.plot._rows import Measures, as_column, carrying, prepared_columns
 
 _AXIS_COLOURS = (ORANGE, INK, "tab:green", "tab:purple", "tab:olive", "tab:pink")
 # Distance between the names beside a biplot's arrows, as a share of the height.
@@ -125,21 +125,23 @@ def axes(
     names = feature_names(model, names)
     values = loadings_on(model, chosen)
     pair = _feature_pair(features, names, values)
+    if left_out := [names[column] for column in pair if not model.weights[column]]:
+        raise ValueError(f"The model leaves out {left_out[0]!r}. Choose other features.")
     source = source_for(pca, X)
     reading = Measures(model, [0]).of(source, [None, None])
-    place = _ColumnPair(pair, model.mean, model.scale, model.options.missing == "impute")
+    place = partial(_feature_plane, replace(model, moments=None), pair)
     cloud = Cloud(replace(reading, measure=place), density)
     ax = axes_or_new(ax)
     cloud.draw(ax)
 
-    centre = model.mean[pair] if model.scale is None else np.zeros(2)
+    centre = np.zeros(2) if model.is_scaled else model.mean[pair]
     colours = [_AXIS_COLOURS[position % len(_AXIS_COLOURS)] for position in range(len(chosen))]
     for projection, colour in zip(values[pair].T, colours, strict=True):
         _arrow(ax, centre, centre + projection, colour, width=2)
         ax.update_datalim([centre + projection])
     lines = [Line2D([], [], color=colour, linewidth=2) for colour in colours]
     add_legend(ax, lines, [component_title(model, index) for index in chosen], inside=True)
-    unit = "" if model.scale is None else " (standardised)"
+    unit = " (scaled)" if model.is_scaled else ""
     across, up = shortened_apart([names[column] for column in pair])
     ax.set_xlabel(across + unit, **LITERAL)
     ax.set_ylabel(up + unit, **LITERAL)
@@ -210,24 +212,9 @@ class ScoreMap:
         return self._mark_rows(ax)
 
 
-@dataclass(frozen=True)
-class _ColumnPair:
-    pair: list[int]
-    mean: np.ndarray
-    scale: np.ndarray | None
-    allows_gaps: bool
-
-    def __call__(self, block: Block) -> np.ndarray:
-        columns = [block.values[:, column : column + 1] for column in self.pair]
-        dense = [to_numpy(c.toarray() if is_sparse(c) else c) for c in columns]
-        points = np.hstack(dense, dtype=np.float64)
-        if not (self.allows_gaps or np.isfinite(points).all()):
-            require_finite(block)
-        return (
-            points
-            if self.scale is None
-            else (points - self.mean[self.pair]) / self.scale[self.pair]
-        )
+def _feature_plane(model: Model, pair: list[int], block: Block) -> np.ndarray:
+    points = prepared_columns(model, block, pair)
+    return (points - model.mean[pair]) / model.spread[pair] if model.is_scaled else points
 
 
 def _feature_pair(

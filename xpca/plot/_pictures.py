@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from xpca._backend import is_sparse, to_numpy
+from xpca._backend import to_numpy
 from xpca._model.apply import Reconstruction
 from xpca._model.model import Model
 from xpca._sources import Block, Source
@@ -31,6 +31,7 @@ from xpca.plot._canvas import (
     percent,
     shortened_apart,
 )
+from xpca.plot._rows import prepared_columns
 
 # Each image takes up a unit square at most, with these gaps to the next.
 _GAP, _CAPTIONED_GAP = 0.08, 0.26
@@ -131,8 +132,9 @@ def _draw_pairs(
     # All images share one scale, so that equal shades are equal values. It leaves out the extreme
     # values, which would lower the contrast.
     filled = np.where(np.isnan(before), after, before)
-    low, high = np.quantile([filled, after.clip(filled.min(), filled.max())], [0.02, 0.98])
-    low, high = (low, high) if low < high else (filled.min(), filled.max())
+    least, most = np.nanmin(filled), np.nanmax(filled)
+    low, high = np.nanquantile([filled, after.clip(least, most)], [0.02, 0.98])
+    low, high = (low, high) if low < high else (least, most)
     for index, row in enumerate((np.vstack([before, after]) - low) / (high - low or 1)):
         left, _, bottom, top = mosaic.draw(ax, index, row.clip(0, 1), cmap)
         if index % len(before) == 0:
@@ -195,8 +197,9 @@ class _Head:
 
     def __call__(self, block: Block) -> np.ndarray:
         head = block.values[: min(self.count, block.values.shape[0]), :]
-        after = to_numpy(self.rebuild(block._replace(values=head, weights=None)))
-        return np.array([to_numpy(head.toarray() if is_sparse(head) else head), after], np.float64)
+        block, model = block._replace(values=head, weights=None), self.rebuild.model
+        after = np.where(model.weights > 0, to_numpy(self.rebuild(block)), np.nan)
+        return np.array([prepared_columns(model, block), after])
 
 
 class _EnoughRows(Exception):

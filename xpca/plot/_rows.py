@@ -8,9 +8,10 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from xpca._backend import to_numpy
+from xpca._backend import is_sparse, to_numpy
 from xpca._model.apply import HotellingT2, RowMap, Scores, SquaredErrors
 from xpca._model.model import Model
+from xpca._operators.tiles import require_finite
 from xpca._sources import Block, Source, Work
 from xpca._sources.files import Files
 
@@ -119,6 +120,33 @@ class Measures:
         work = maps[-1].work(source)
         work = work._replace(row_seconds=len(maps) * work.row_seconds, label="Measuring rows")
         return Rows(source, self, work, columns)
+
+
+def prepared_columns(
+    model: Model, block: Block, columns: Sequence[int] | None = None
+) -> np.ndarray:
+    """Columns of a block after the model's row steps, dense and on the host.
+
+    One that the model leaves out is NaN.
+    """
+    wanted = np.arange(len(model.mean)) if columns is None else np.array(columns)
+    is_kept, places = model.weights[wanted] > 0, np.cumsum(model.weights > 0)[wanted] - 1
+
+    def select(prepared: Block) -> np.ndarray:
+        values = prepared.values
+        parts = (
+            [values]
+            if columns is None
+            else [values[:, i : i + 1] for i in places[is_kept].tolist()]
+        )
+        dense = np.hstack([to_numpy(x.toarray() if is_sparse(x) else x) for x in parts])
+        if model.options.missing != "impute" and not np.isfinite(dense).all():
+            require_finite(prepared)
+        return dense
+
+    rows = np.full((block.values.shape[0], len(wanted)), np.nan)
+    rows[:, is_kept] = model.steps(model.dtype).then(select, block)
+    return rows
 
 
 def _leading(model: Model, count: int) -> Model:

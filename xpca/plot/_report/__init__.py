@@ -43,7 +43,7 @@ class Contents:
 class _Feature(NamedTuple):
     name: object
     loading: float
-    correlation: float
+    correlation: float | None
     size: float
     """The loading's magnitude over the component's largest."""
 
@@ -74,9 +74,21 @@ def render(model: Model, source: Source | None, contents: Contents) -> str:
         report=model.report,
         tol=model.options.tol or default_tol(model.dtype),
         components=components,
+        preparation=_preparation(model),
         figures=figures(model, source, score_map, contents.image_shape),
         rows=rows,
     )
+
+
+def _preparation(model: Model) -> list[str]:
+    """What was done to the data before the decomposition, in order."""
+    options, n_left_out = model.options, len(model.mean) - model.n_kept
+    steps = [f"passed through {step}" for step in options.preprocess]
+    steps += [f"stripped of {n_left_out:,} features"] * (n_left_out > 0)
+    steps += ["filled where it has gaps"] * (options.missing != "error")
+    steps += ["centred" if options.center else "not centred"]
+    steps += ["scaled"] * (model.scale is not None)
+    return steps + ["weighted by feature"] * (len(set(model.weights) - {0}) > 1)
 
 
 def _limits(model: Model, source: Source, contents: Contents) -> Limits:
@@ -85,14 +97,15 @@ def _limits(model: Model, source: Source, contents: Contents) -> Limits:
         t2, error = control_limits(
             model, contents.alpha, source if contents.is_training_data else None
         )
-        return t2, (error if len(model.variances) < len(model.mean) else None)
+        return t2, (error if len(model.variances) < model.n_kept else None)
     return None, None
 
 
 def _components(model: Model, contents: Contents) -> list[_Component]:
     names = feature_names(model)
     shares = model.ratios[: contents.components]
-    correlations = loadings_table(model, "correlation")
+    table = loadings_table(model, "correlation")[:, : contents.components]
+    correlations = np.where(np.isnan(table), np.array(None), table)
     components = []
     for index, (share, cumulative) in enumerate(zip(shares, np.cumsum(shares), strict=True)):
         loadings = loadings_on(model, [index])

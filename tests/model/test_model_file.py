@@ -140,6 +140,8 @@ def test_a_newer_version_is_refused(path):
         {"variances": -np.ones(3)},
         {"components": np.full((3, 6), np.nan)},
         {"moments/scatter": np.eye(2)},
+        {"moments/scatter": np.zeros((6, 6))},
+        {"moments/squares": np.zeros(6)},
         {"save": np.savez_compressed},
     ],
 )
@@ -154,7 +156,15 @@ def change_header(path, section, **values):
         rewrite(path, {section: json.loads(file["header"].item())[section] | values})
 
 
-@pytest.mark.parametrize(("section", "values"), [("options", {"tol": 10**400})])
+@pytest.mark.parametrize(
+    ("section", "values"),
+    [
+        ("options", {"tol": 10**400}),
+        ("options", {"feature_weight": [1, 1]}),
+        ("options", {"center": False}),
+        ("moments", {"freedom": 1e308}),
+    ],
+)
 def test_a_value_out_of_range_is_refused(path, section, values):
     change_header(path, section, **values)
     with pytest.raises(ValueError, match="damaged"):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xpca._backend import Backend, backend_of, is_sparse, to_numpy
+from xpca._backend import Backend, backend_of, to_numpy
 from xpca._model import gaussian
 from xpca._model.arrays import ModelArrays
 from xpca._model.columns import require_same_columns
@@ -25,9 +25,6 @@ from xpca._sources import Block, Source, Work
 from xpca._sources.mapped import both
 from xpca._sources.memory.arrays import result_type_of
 from xpca._types import BYTES, Array, Float
-
-# A GPU's float32 kernels flush denormals to zero, which spoils data with a smaller variance.
-_LEAST_GPU_VARIANCE = 1e-56
 
 
 def needs_gradient(data: object) -> bool:
@@ -51,32 +48,28 @@ class RowMap(ABC):
 
     def __call__(self, block: Block) -> Array:
         dtype = result_type_of(block.values)
-        return self._steps(dtype).then(partial(self._of_prepared, dtype), block)
+        if steps := self._steps(dtype):
+            return steps.then(partial(self._of_prepared, dtype), block)
+        return self._of_prepared(dtype, block)
 
     def _of_prepared(self, dtype: Float, block: Block) -> Array:
-        arrays, backend = self._arrays(block.values, dtype), backend_of(block.values)
+        arrays = self._arrays(block.values, dtype)
+        backend = arrays.backend
         with np.errstate(all="ignore"), backend.active():
-            completion = self._completion()
-            rows = self._map(arrays, completion(block) if completion else block)
+            block = completion(block) if (completion := self._completion()) else block
+            rows = self._map(arrays, block)
             rows = rows if arrays.dtype == dtype else backend.asarray(rows, dtype)
             # NaN and infinity spread to every column of the result, so one column shows them.
-            if not backend.xp.isfinite(backend.xp.sum(rows[:, 0])):
-                require_finite(block, self.model.names, allow_nan=self._fills_gaps(block))
+            if not abs(backend.xp.sum(rows[:, 0])) < math.inf:
+                require_finite(block, self.model.names)
                 self._require_in_range(backend, rows, dtype)
         return rows
-
-    def _fills_gaps(self, block: Block) -> bool:
-        return self._completion() is not None and not is_sparse(block.values)
 
     def _arrays(self, values: Array, dtype: Float) -> ModelArrays:
         model, backend = self.model, backend_of(values)
         # PyTorch's autograd refuses the tensors that were made in its inference mode.
         key = (backend, dtype, needs_gradient(values))
         if key not in model.derived:
-            variances = model.column_variances[model.column_variances > 0]
-            least = variances.min(initial=1) if model.is_scaled else variances.sum() or 1
-            flushes = not backend.is_host and backend.float64_backend is backend
-            dtype = "float64" if flushes and least < _LEAST_GPU_VARIANCE else dtype
             model.derived[key] = ModelArrays(model, backend, dtype)
         return model.derived[key]
 

@@ -16,6 +16,8 @@ from xpca._types import Array, Float
 _CHEAP_TO_SHIFT = 1 << 16
 # Whitening a component with a smaller share of the largest variance would magnify its rounding.
 _SMALL_VARIANCE = 1e-3
+# A GPU's float32 kernels flush denormals to zero, which spoils data beyond these variances.
+_GPU_VARIANCES = 1e-56, 1e56
 
 
 class Centring(NamedTuple):
@@ -33,7 +35,9 @@ class ModelArrays:
         self._whole = replace(model)
         self._model = self._whole.of_prepared_rows()
         self._centrings: dict[tuple[bool, bool], Centring] = {}
-        self.backend, self.dtype = backend, dtype
+        is_gpu = not backend.is_host and backend.float64_backend is backend
+        self.backend = backend
+        self.dtype: Float = "float64" if is_gpu and _has_extreme_unit(model) else dtype
 
     def centring(self, values: Array) -> Centring:
         sparse = is_sparse(values)
@@ -85,3 +89,9 @@ class ModelArrays:
 
     def _put(self, array: np.ndarray) -> Array:
         return self.backend.contiguous(array, self.dtype)
+
+
+def _has_extreme_unit(model: Model) -> bool:
+    variances = model.column_variances if model.is_scaled else np.array([model.total_variance])
+    variances = variances[variances > 0]
+    return bool(((variances < _GPU_VARIANCES[0]) | (variances > _GPU_VARIANCES[1])).any())

@@ -153,7 +153,7 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
     n_samples = stored.value("n_samples", int)
     require(1 < n_samples < 2**63, "n_samples")
     with_moments = with_moments and stored.values.get("moments") is not None
-    return Model(
+    model = Model(
         components=components,
         variances=variances,
         mean=stored.array("mean", d),
@@ -176,6 +176,22 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
         column_means=None if options.center else stored.array("column_means", d),
         centred_variances=centred_variances,
     )
+    require(_moments_match(model), "moments")
+    return model
+
+
+def _moments_match(model: Model) -> bool:
+    """Whether the stored covariance, if any, is that of the model's own data."""
+    if (moments := model.moments) is None:
+        return True
+    variances = (
+        model.column_variances if model.centred_variances is None else model.centred_variances
+    )
+    matrix = moments.scatter if moments.factor is None else moments.factor
+    with np.errstate(all="ignore"):
+        stored = moments.squares / moments.divisor
+        same = np.allclose(stored, variances[model.weights > 0], rtol=0.01, atol=0)
+    return bool(same and (np.any(matrix) or not stored.any()))
 
 
 def add_options(stored: Entries, options: Options) -> None:

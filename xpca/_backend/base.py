@@ -150,9 +150,17 @@ class Backend:
     def _with_ones(self, rows: Array, dtype: Float) -> Array:
         return self.xp.concat([rows, self.ones(rows.shape[0], dtype)[:, None]], axis=1)
 
-    def over_runs(self, f: Callable[[slice], Array], size: int, width: int) -> list[Array]:
-        """`f` of runs of rows that together cover `size` rows of `width` float64 columns."""
-        return [f(slice(0, size))]
+    def combine(self, blocks: list[Array], coefficients: Array) -> Array:
+        """The tall float64 `blocks`, side by side, times `coefficients`."""
+        total, start = None, 0
+        for block in blocks:
+            term = self.times(block, coefficients[start : start + block.shape[1], :])
+            total, start = term if total is None else total + term, start + block.shape[1]
+        return total
+
+    def inner_products(self, blocks: list[Array], vectors: Array) -> Array:
+        """Of the columns of those blocks with the columns of `vectors`."""
+        return self.stacked([self.transposed_times(block, vectors) for block in blocks])
 
     def ones(self, size: int, dtype: Float) -> Array:
         return self.xp.ones(size, dtype=getattr(self.xp, dtype), device=self.device)

@@ -1,10 +1,6 @@
 """A subspace, its image under an operator, and the Rayleigh–Ritz step within it."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import reduce
-from itertools import accumulate, pairwise
-from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +61,9 @@ class Subspace:
                 [self._backend.xp.concat(blocks, axis=1)] for blocks in (self._basis, self._images)
             )
         with self._serial_work(directions):
-            side, corner = np.split(to_numpy(self._inner(self._basis, image)), [before])
+            side, corner = np.split(
+                to_numpy(self._backend.inner_products(self._basis, image)), [before]
+            )
         self._projected = np.block([[self._projected, side], [side.T, (corner + corner.T) / 2]])
 
     def rayleigh_ritz(self, width: int) -> Ritz:
@@ -78,9 +76,13 @@ class Subspace:
             leading = coefficients[:, :width]
             combination = np.vstack([leading, -leading * values[:width]])
             residuals = self._combine([*self._images, *self._basis], combination)
-            inside = self._inner(self._basis, residuals)
+            inside = self._backend.inner_products(self._basis, residuals)
             residuals -= self._combine(self._basis, inside)
-            both = to_numpy(self._backend.stacked([inside, self._inner([residuals], residuals)]))
+            both = to_numpy(
+                self._backend.stacked(
+                    [inside, self._backend.inner_products([residuals], residuals)]
+                )
+            )
         inside, overlaps = np.split(both, [self.dimension])
         rounding = np.sqrt(np.square(inside).sum(axis=0))
         norms = np.hypot(rounding, np.sqrt(overlaps.diagonal()))
@@ -111,7 +113,7 @@ class Subspace:
         """An orthonormal basis of what `vectors`, of about unit length, would add."""
         with self._serial_work(vectors):
             vectors = self._outside(vectors)
-            overlaps = to_numpy(self._inner([vectors], vectors))
+            overlaps = to_numpy(self._backend.inner_products([vectors], vectors))
             return self._orthonormalised(vectors, overlaps, np.ones(len(overlaps)))
 
     def _orthonormalised(self, vectors: Array, overlaps: np.ndarray, scales: np.ndarray) -> Array:
@@ -127,40 +129,19 @@ class Subspace:
             directions = self._outside(directions)
             # One Newton step towards the nearest orthonormal columns.
             identity = self._backend.asarray(np.eye(len(kept)))
-            step = 1.5 * identity - 0.5 * self._inner([directions], directions)
+            step = 1.5 * identity - 0.5 * self._backend.inner_products([directions], directions)
             directions = self._combine([directions], step)
         return directions
 
     def _outside(self, vectors: Array) -> Array:
         if not self._basis:
             return vectors
-        return vectors - self._combine(self._basis, self._inner(self._basis, vectors))
+        return vectors - self._combine(
+            self._basis, self._backend.inner_products(self._basis, vectors)
+        )
 
     def _combine(self, blocks: list[Array], coefficients: Array) -> Array:
-        """The blocks, side by side, times `coefficients`."""
-        backend = self._backend
-        coefficients = backend.contiguous(coefficients, "float64")
-        edges = pairwise(accumulate((block.shape[1] for block in blocks), initial=0))
-        parts = [coefficients[start:stop, :] for start, stop in edges]
-
-        def combine(run: slice) -> Array:
-            pairs = zip(blocks, parts, strict=True)
-            return reduce(iadd, (backend.times(block[run, :], part) for block, part in pairs))
-
-        return backend.stacked(self._over_runs(combine, coefficients))
-
-    def _inner(self, blocks: list[Array], vectors: Array) -> Array:
-        """The inner products of the blocks' columns with `vectors`."""
-        backend = self._backend
-
-        def inner(run: slice) -> Array:
-            right = vectors[run, :]
-            return backend.stacked([backend.transposed_times(b[run, :], right) for b in blocks])
-
-        return reduce(iadd, self._over_runs(inner, vectors))
-
-    def _over_runs(self, f: Callable[[slice], Array], columns: Array) -> list[Array]:
-        return self._backend.over_runs(f, self._operator.size, max(1, columns.shape[1]))
+        return self._backend.combine(blocks, self._backend.contiguous(coefficients, "float64"))
 
     def _serial_work(self, columns: Array) -> AbstractContextManager[object]:
         """Brief work stays off BLAS's threads, which would then spin through the next product."""

@@ -6,7 +6,7 @@ from kernel_tools import LAYOUTS, guard, mask_features
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpca._backend import CPU
-from xpca._backend.cpu import backend, column_sums, jit, shifted_rows, thin_products
+from xpca._backend.cpu import backend, block_products, column_sums, jit, shifted_rows, thin_products
 
 
 @pytest.fixture(params=[(), ("avx512",)], ids=["widest", "AVX2"])
@@ -84,3 +84,18 @@ def test_column_sums_of_equal_terms_do_not_drift(dtype, n_rows):
     sums, squares = CPU.short_sums(np.broadcast_to(row, (n_rows, 8)), None, None, dtype)
     assert_allclose(sums, n_rows * row, rtol=8 * np.finfo(dtype).eps)
     assert_allclose(squares, n_rows * row * row, rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.usefixtures("_vectors")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_products_with_blocks_of_any_shape(threads, monkeypatch):
+    rng = np.random.default_rng(4)
+    for layout in LAYOUTS.values():
+        guard(monkeypatch, block_products, "add_product", at_end=rng.random() < 0.7)
+        size, width, *widths = rng.choice([1, 9, 1536, 3100]), *rng.integers(1, 140, 3)
+        blocks = [layout(rng.integers(-9, 9, (size, n)).astype("f8")) for n in widths]
+        coefficients, basis = rng.integers(-9, 9, (sum(widths), width)), np.hstack(blocks)
+        vectors = block_products.combine(blocks, coefficients, threads)
+        assert_array_equal(vectors, basis @ coefficients)
+        found = block_products.inner_products(blocks, layout(vectors), threads)
+        assert_array_equal(found, basis.T @ vectors)

@@ -128,12 +128,6 @@ def test_an_error_in_a_worker_leaves_no_thread(solver, X):
         xpca.PCA(4, solver=solver).fit(X)
 
 
-@pytest.mark.parametrize("size", [1, 2047, 4097, 20_001])
-def test_runs_cover_each_row_once(size):
-    rows = np.arange(size)
-    assert_array_equal(np.concatenate(CPU.over_runs(rows.__getitem__, size, 64)), rows)
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fit_in_a_forked_child_and_in_a_thread_that_outlives_the_main_one():
     script = """

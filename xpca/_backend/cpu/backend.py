@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import scipy.linalg
 
 from xpca._backend import sparse
 from xpca._backend.base import Backend, Operand, Rates, to_numpy
-from xpca._backend.cpu import jit, lapack, shifting, sparse_kernels, thin_products
+from xpca._backend.cpu import block_products, jit, lapack, shifting, sparse_kernels, thin_products
 from xpca._backend.cpu.column_sums import column_sums
 from xpca._backend.cpu.int16 import int16_product
 from xpca._backend.cpu.memory import aligned
-from xpca._backend.cpu.threads import BLAS_THREADS, run_in_order
+from xpca._backend.cpu.threads import BLAS_THREADS
 from xpca._backend.low_precision import LowPrecision
 from xpca._types import STORED_AS, Array, Float, Precision
 
@@ -26,7 +26,6 @@ _STAGED_FROM = 32
 _WIDEST_THIN = 96
 # Aligning a smaller array costs more than it saves.
 _ALIGNED_FROM = 2048
-_SHORTEST_RUN = 1024
 # Rows in a tile of a column-ordered array, so that each column is read in long runs.
 _COLUMN_RUN = 8192
 # Waking BLAS's threads leaves them spinning for about this long, on the cores a pass needs.
@@ -35,6 +34,7 @@ _SPIN_SECONDS = 0.05
 _UNTHREADED_SECONDS = 4e-6
 # Smaller blocks belong to jobs that would not repay loading LLVM and compiling a kernel.
 _COMPILED_FROM_VALUES = 1 << 20
+_COMPILED_FROM_BLOCK = 1 << 17
 _COMPILED_FROM_SIZE, _COMPILED_TO_SIZE = 256, 3000
 # Up to this many values, NumPy's calls cost more than their work.
 _FEW_VALUES = 1 << 14
@@ -112,14 +112,15 @@ class CpuBackend(Backend):
         shifting.subtract(out, -matrix[-1], out)
         return out
 
-    def over_runs(self, f: Callable[[slice], Array], size: int, width: int) -> list[Array]:
-        rows = max(_SHORTEST_RUN, self.tile_bytes // (16 * width))
-        if size < 2 * rows:
-            return [f(slice(0, size))]
-        # An even count of runs, whatever the threads, so that the sums come out the same.
-        rows = math.ceil(size / (2 * (size // (2 * rows))))
-        tasks = [partial(f, slice(start, start + rows)) for start in range(0, size, rows)]
-        return list(run_in_order(tasks, self.threads))
+    def combine(self, blocks: list[Array], coefficients: Array) -> Array:
+        if _suits_blocks(len(blocks[0]), coefficients):
+            return block_products.combine(blocks, coefficients, self.threads)
+        return super().combine(blocks, coefficients)
+
+    def inner_products(self, blocks: list[Array], vectors: Array) -> Array:
+        if _suits_blocks(len(vectors), vectors):
+            return block_products.inner_products(blocks, vectors, self.threads)
+        return super().inner_products(blocks, vectors)
 
     def product_rows(self, values: Array, precision: Precision, width: int, shifted: bool) -> int:
         if shifting.is_column_ordered(values):
@@ -229,6 +230,11 @@ class CpuBackend(Backend):
 def _suits_kernels(values: Array) -> bool:
     large = isinstance(values, np.ndarray) and values.size >= _COMPILED_FROM_VALUES
     return large and _has_avx2()
+
+
+def _suits_blocks(size: int, columns: np.ndarray) -> bool:
+    large = size * columns.shape[1] >= _COMPILED_FROM_BLOCK
+    return large and columns.shape[1] <= size // 16 and _has_avx2()
 
 
 def _has_avx2() -> bool:

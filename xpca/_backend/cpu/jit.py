@@ -38,6 +38,8 @@ Symbol: TypeAlias = Any
 """An argument inside a kernel: a `Pointer`, a `Value` or None, as the caller chose."""
 AVX2 = frozenset({"avx2", "fma", "f16c"})
 """The least with which `Pointer.load` takes a mask at full speed."""
+# An array's kind is its type's character, and these are the other arguments' kinds.
+_NONE, _INTEGER = "None", "int"
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 _COMPILING = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -316,13 +318,20 @@ def kernel(write: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(write)
     def run(*arguments: np.ndarray | int | None, **constants: object) -> None:
-        # NumPy takes None for float64, so arrays go by their types' names.
-        kinds = tuple(a.dtype.str if isinstance(a, np.ndarray) else a is None for a in arguments)
+        kinds: list[str] = []
+        words = []
+        for argument in arguments:
+            if isinstance(argument, np.ndarray):
+                kinds.append(argument.dtype.char)
+                words.append(argument.ctypes.data)
+            else:
+                kinds.append(_NONE if argument is None else _INTEGER)
+                words.append(argument or 0)
         features = cpu_features()
         with _COMPILING:
-            function, _ = _compiled(write, kinds, tuple(constants.items()), features)
+            function, _ = _compiled(write, tuple(kinds), tuple(constants.items()), features)
         # ctypes releases the GIL for the call.
-        function(*(a.ctypes.data if isinstance(a, np.ndarray) else a or 0 for a in arguments))
+        function(*words)
 
     return run
 
@@ -330,7 +339,7 @@ def kernel(write: Callable[..., None]) -> Callable[..., None]:
 @cache
 def _compiled(
     write: Callable[..., None],
-    kinds: tuple[str | bool, ...],
+    kinds: tuple[str, ...],
     constants: tuple[tuple[str, object], ...],
     features: frozenset[str],
 ) -> tuple[Callable[..., None], object]:
@@ -340,13 +349,13 @@ def _compiled(
     code, parameters = Code(), []
     symbols: list[Symbol] = []
     for name, kind in ((f"%a{i}", kind) for i, kind in enumerate(kinds)):
-        if isinstance(kind, str):
-            # A boolean is a byte in memory.
-            symbols.append(pointer := Pointer(code, name, kind.replace("b1", "u1")))
-            parameters.append(f"{_type(pointer.dtype)}* {name}")
-        else:
-            symbols.append(None if kind else Value(code, name, "i8"))
+        if kind in (_NONE, _INTEGER):
+            symbols.append(None if kind == _NONE else Value(code, name, "i8"))
             parameters.append(f"i64 {name}")
+        else:
+            # A boolean is a byte in memory.
+            symbols.append(pointer := Pointer(code, name, np.uint8 if kind == "?" else kind))
+            parameters.append(f"{_type(pointer.dtype)}* {name}")
     write(code, *symbols, **dict(constants))
     head = f"define void @kernel({', '.join(parameters)}) nounwind {{"
     text = "\n".join([*code.declarations.values(), head, *code.lines, "ret void }"])
@@ -359,5 +368,5 @@ def _compiled(
     module.verify()
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    types = (ctypes.c_void_p if isinstance(kind, str) else ctypes.c_int64 for kind in kinds)
+    types = (ctypes.c_int64 if kind in (_NONE, _INTEGER) else ctypes.c_void_p for kind in kinds)
     return ctypes.CFUNCTYPE(None, *types)(engine.get_function_address("kernel")), engine

@@ -98,6 +98,31 @@ def test_imputation_resumes(blocks):
     assert_resumes(blocks, FIT.replace("600kB", "50MB") + " --missing impute")
 
 
+@pytest.mark.parametrize("solver", ["auto", "krylov"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--preprocess total:1e4,log1p --scale-by correlation",
+        "--missing mean --no-center --feature-weight w.npy",
+    ],
+)
+def test_prepared_data_resumes(blocks, flags, solver):
+    np.save("w.npy", np.arange(40) % 3)
+    if "mean" in flags:
+        save_shards(np.where(np.random.default_rng(0).random(X.shape) < 0.02, np.nan, X))
+    assert_resumes(blocks, f"{FIT.replace('600kB', '2MB')} {flags} --solver {solver}")
+
+
+def test_other_preparation_is_another_job(blocks):
+    np.save("w.npy", np.ones(40))
+    line = f"{FIT} --feature-weight w.npy"
+    blocks.run(line, stop=2)
+    assert "--preprocess has changed" in refusal(f"{line} --preprocess l2")
+    assert "--center has changed" in refusal(f"{line} --no-center")
+    np.save("w.npy", np.arange(40))
+    assert "--feature-weight has changed" in refusal(line)
+
+
 def test_another_budget_resumes_at_the_same_row(blocks):
     before = blocks.run(FIT, stop=1)
     assert sum(before) + sum(blocks.run(FIT.replace("600kB", "400kB"))) == len(X)

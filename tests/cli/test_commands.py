@@ -153,7 +153,7 @@ def test_workers_of_a_cluster_read_the_shards():
         ("reduce X.npy -k 2 -o s.npy --model ''", "empty"),
         ("reduce X.npy -k 2 -o out/ --model out/X.npy", "of their own"),
         ("reduce X.npy -k 2 -o s.xlsx", ".parquet"),
-        ("reduce X.npy -k 2 -o s.npy --format csv", "--format"),
+        ("reduce X.npy -k 2 -o s.npy --output-format csv", "--output-format contradicts"),
         ("reduce X.npy -k 2 -o no/s.npy", "no folder"),
         ("reduce X.npy -k 2 -o X.npy/", "X.npy"),
         ("reduce X.npy -k 2 -o s.npy --model no/m.npz", "no folder"),
@@ -224,3 +224,38 @@ def test_demo_reports_both_reductions():
     errors = [float(line.split()[3]) for line in output.splitlines() if line.startswith("Check")]
     assert len(errors) == 2
     assert max(errors) < 1e-4
+
+
+@pytest.mark.parametrize(("axes", "shape"), [(1, (30, 80)), (2, (300, 8))])
+def test_sample_axes_say_how_to_read_more_dimensions(axes, shape):
+    np.save("cube.npy", X.reshape(30, 10, 8))
+    assert f"--sample-axes {axes}" in refusal("reduce cube.npy -k 2 -o s.npy")
+    run(f"reduce cube.npy --sample-axes {axes} -k 2 -o s.npy")
+    assert_allclose(np.load("s.npy"), exact_scores(X.reshape(shape), 2), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("flags", "written"),
+    [
+        ("X.dat --format csv -o s.tsv", "s.tsv"),
+        ("X.dat --format csv -o out/", "out/X.csv"),
+        ("X.dat --format csv --output-format tsv -o out/", "out/X.tsv"),
+        ("X.npy --format csv -o out/", "out/X.csv"),
+        ("X.npy --format csv -o s.csv", "s.csv"),
+    ],
+)
+def test_format_applies_where_no_name_says_it(flags, written):
+    np.savetxt("X.dat", X, delimiter=",")
+    assert "--format" in refusal("reduce X.dat -k 2 -o s.npy")
+    run(f"reduce -k 2 {flags}")
+    scores = pd.read_csv(written, sep="\t" if written.endswith("tsv") else ",")
+    assert_allclose(scores, exact_scores(X, 2), atol=1e-9)
+
+
+def test_the_summary_names_the_array_and_a_model_finds_its_own():
+    np.savez("arrays.npz", wanted=X, other=X[::-1])
+    assert "wanted" in run("fit arrays.npz --key wanted -k 2 -o m.npz").stderr.splitlines()[2]
+    pd.DataFrame({"text": list(X), "image": list(X[::-1])}).to_parquet("both.parquet")
+    run("fit both.parquet --columns text -k 2 -o text.npz")
+    run("transform text.npz both.parquet -o s.npy")
+    assert_allclose(np.load("s.npy"), exact_scores(X, 2), atol=1e-9)

@@ -14,6 +14,7 @@ X = matrix()
 NAMES = list("abcdefgh")
 VARIANCES = np.linalg.eigvalsh(np.cov(X.T))[::-1]
 SCORES = exact_scores(X, 8)
+AXES = np.linalg.lstsq(SCORES, X - X.mean(axis=0))[0]
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +39,7 @@ def test_more_components_need_the_covariance():
     assert "fit again with -k 5" in refusal("transform small.npz X.npy -k 5 -o s.npy")
     assert "-k" in refusal("transform model.npz X.npy -k 0 -o s.npy")
     np.save("broad.npy", broad := matrix(900, 260))
-    run("fit broad.npy -k 200 --solver eigh --covariance -o broad.npz")
+    run("fit broad.npy -k 200 --covariance -o broad.npz")
     run("transform broad.npz broad.npy -k 201 -o s.npy")
     assert_allclose(np.load("s.npy"), exact_scores(broad, 201), atol=1e-7)
     assert "no covariance" in run("fit X.npy -k 1 --solver krylov --covariance -o k.npz").stderr
@@ -66,6 +67,10 @@ def test_a_vector_column_holds_the_scores_as_fixed_size_lists(dtype):
     assert table["emb"].type == pa.list_(pa.from_numpy_dtype(np.dtype(dtype)), 3)
     written = np.stack(table["emb"].to_numpy())
     assert_allclose(written, SCORES[:, :3], atol=1e-9, rtol=np.finfo(dtype).eps)
+    run("inverse model.npz s.parquet -o back.parquet")
+    back = pd.read_parquet("back.parquet")
+    assert list(back) == ["id", *NAMES]
+    assert_allclose(back[NAMES], X.mean(axis=0) + SCORES[:, :3] @ AXES[:3], atol=5e-3)
 
 
 @pytest.mark.parametrize("flags", ["-o s.csv", "-o s.parquet --vector-column v --normalize"])

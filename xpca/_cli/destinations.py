@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 
@@ -21,10 +21,19 @@ from xpca._model.file import model_digest
 from xpca._model.model import Model
 from xpca._output.atomic import check_output, protect_inputs, require_space
 from xpca._output.folder import INPUT, MODEL, OPTIONS, Origin, ShardFolder, output_names
-from xpca._output.formats import Encoded, Format, Write, checked_format, kind_of, require_kind
+from xpca._output.formats import (
+    KINDS,
+    Encoded,
+    Format,
+    Write,
+    checked_format,
+    kind_of,
+    require_kind,
+)
 from xpca._output.identity import digest
 from xpca._output.rows import RowMap, score_names, stream, write_file
 from xpca._sources import Block, NoRowsError
+from xpca._sources.files.paths import expand
 
 
 def apply_model(
@@ -38,17 +47,30 @@ def apply_model(
     inverse: bool,
 ) -> None:
     model = saved_model(model_path, count)
-    names = score_names(len(model.variances)) if inverse else None
-    with Job(paths, reading, running, model, names) as job:
+    settle_format(paths, reading, writing)
+    with Job(paths, reading, running, model, inverse) as job:
         job.inputs.append(model_path)
         destination(job, writing, force, inverse).write(model)
 
 
 def destination(job: Job, writing: Flags, force: bool, inverse: bool = False) -> "Destination":
     """The checked place for scores, or with `inverse` for rows in the original columns."""
-    output = writing["output"]
-    is_folder = output.endswith(("/", os.sep)) or (os.path.isdir(output) and not kind_of(output))
-    return (_Folder if is_folder else _File)(job, writing, force, inverse)
+    return (_Folder if _is_folder(writing["output"]) else _File)(job, writing, force, inverse)
+
+
+def _is_folder(output: str) -> bool:
+    return output.endswith(("/", os.sep)) or (os.path.isdir(output) and not kind_of(output))
+
+
+def settle_format(paths: Sequence[str], reading: Flags, writing: Flags) -> None:
+    """Where `--format` can be the output's, it leaves alone inputs whose names say theirs."""
+    name, output = reading["format"], writing["output"]
+    is_free = name in KINDS and not writing["output_format"]
+    if is_free and (_is_folder(output) or kind_of(output) == name):
+        writing["output_format"] = name
+        with suppress(InputError):
+            expand(paths)  # It refuses a file whose name says no format.
+            reading["format"] = None
 
 
 class Destination(ABC):
@@ -127,8 +149,10 @@ class Destination(ABC):
 class _File(Destination):
     def _check(self) -> None:
         self.kind = require_kind(self.output)
-        if self.writing["format"] not in (None, self.kind):
-            raise InputError(f"--format contradicts the name {self.output}. It is for -o DIR/.")
+        if self.writing["output_format"] not in (None, self.kind):
+            raise InputError(
+                f"--output-format contradicts the name {self.output}. It is for -o DIR/."
+            )
         check_output(self.output, self.job.inputs, replace=self.force)
 
     def _write(self, model: Model, row_map: RowMap, form: Format) -> str:
@@ -143,7 +167,7 @@ class _Folder(Destination):
 
     def _check(self) -> None:
         paths = self.job.reader.paths
-        self.kind = self.writing["format"] or self._default_kind()
+        self.kind = self.writing["output_format"] or self._default_kind()
         self.folder = folder = ShardFolder(self.output)
         self.names = output_names(paths, self.kind)
         self.paths += map(folder.file, self.names)
@@ -189,7 +213,7 @@ class _Folder(Destination):
 
     def _origins(self, model: Model, form: Format) -> list[Origin]:
         """What each output depends on."""
-        job = self.job.identity({})
+        job = self.job.identity()
         flags = {
             name: self.writing.get(name) for name in ("normalize", "diagnostics", "vector_column")
         }

@@ -57,15 +57,27 @@ def _lines(model: Model) -> Iterator[Line]:
     yield shape_line(model.n_samples, len(model.mean))
     if model.names is not None:
         yield "Columns", listed(model.names)
-    chosen = model.options
-    traits = {
-        "scaled": chosen.scale,
-        "whitened": chosen.whiten,
-        "imputed": chosen.missing != "error",
-    }
-    yield "Scores", ", ".join([str(model.dtype), *(trait for trait in traits if traits[trait])])
+    if model.array_name is not None:
+        yield "Array", model.array_name
+    if steps := list(_preparation(model)):
+        yield "Prepared", ", ".join(steps)
+    yield "Scores", f"{model.dtype}{', whitened' * model.options.whiten}"
     yield from model_lines(model)
     yield "Mergeable", "no" if model.moments is None else "yes: partial_fit and merge work"
+
+
+def _preparation(model: Model) -> Iterator[str]:
+    """What is done to the data before it is projected, in order."""
+    chosen = model.options
+    yield from map(str, chosen.preprocess)
+    if chosen.missing != "error":
+        yield "gaps imputed" if chosen.missing == "impute" else "gaps filled with the mean"
+    if not chosen.center:
+        yield "not centred"
+    if chosen.scale:
+        yield f"scaled ({chosen.scale})" if isinstance(chosen.scale, str) else "scaled"
+    if chosen.feature_weight is not None:
+        yield f"weighted ({model.n_kept:,} of {len(model.mean):,} columns kept)"
 
 
 def _table(model: Model) -> Iterator[str]:

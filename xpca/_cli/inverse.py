@@ -16,7 +16,7 @@ from xpca._cli import options
 def command(**flags: Any) -> None:
     """Turn scores back into rows of the original columns.
 
-    Tables give their columns PC1, PC2 and so on. The others are carried.
+    Tables give their columns PC1, PC2 and so on, or one vector column. The others are carried.
     """
     from xpca._cli.destinations import apply_model
 

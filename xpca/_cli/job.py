@@ -4,25 +4,30 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import fields
 from importlib.util import find_spec
 from typing import Any, Self
 
 import click
+import numpy as np
 
 from xpca._backend.budget import parse_size
+from xpca._cli.column_values import column_values
 from xpca._cli.errors import as_line, warnings_to
 from xpca._cli.options import Flags
 from xpca._cli.summary import Line, labelled, listed, model_lines, shape_line
+from xpca._errors import InputError
 from xpca._fit.checkpoint import CheckpointedSource
 from xpca._fit.fit import fit
 from xpca._fit.placement import resolved_device
 from xpca._model.model import Model
-from xpca._options import Options
+from xpca._options import SCALES, Options
 from xpca._output.checkpoint import Checkpoint, JobIdentity
-from xpca._output.identity import stamp
+from xpca._output.identity import digest
+from xpca._output.rows import score_names
 from xpca._sources import Source, open_source
-from xpca._sources.files import Files, open_files
+from xpca._sources.files import Files, FilesReader, open_files
 from xpca._sources.urls import is_url
 
 # In the log of a long job the shape should come at once. A short one that fails gives one line.
@@ -30,7 +35,10 @@ _LONG_JOB_BYTES = 256 << 20
 
 
 class Job(ExitStack):
-    """Opening it checks every shard's header. `names` are the columns to take from tables."""
+    """Opening it checks every shard's header.
+
+    Tables give the columns that `model` was fitted on, or those of its scores if `of_scores`.
+    """
 
     def __init__(
         self,
@@ -38,25 +46,40 @@ class Job(ExitStack):
         reading: Flags,
         running: Flags,
         model: Model | None = None,
-        names: tuple[str, ...] | None = None,
+        of_scores: bool = False,
     ) -> None:
         super().__init__()
         self.running = running
         self.memory = None if running["memory"] is None else parse_size(running["memory"])
         self.files = Files(paths, **reading)
-        self.reader = open_files(self.files, names or (model.names if model else None))
+        if model and of_scores:
+            self.reader = self._open_scores(len(model.variances))
+        else:
+            names, array_name = (model.names, model.array_name) if model else (None, None)
+            self.reader = open_files(self.files, names, array_name=array_name, memory=self.memory)
         self.inputs = list(self.reader.paths)
         """Every file that the job reads, and so must not overwrite."""
-        self._reading = reading
-        self._stamps = {path: stamp(path) for path in self.reader.paths}
         self.n_rows = self.reader.layout.n_rows
         self._width = len(model.variances) if model else None
+        self._vectors: dict[str, np.ndarray] = {}
         self._whole: Source | None = None
         self._held: list[Line] | None = []
+
+    def _open_scores(self, count: int) -> FilesReader:
+        """Tables hold scores as PC1, PC2 and so on, or in one vector column."""
+        try:
+            return open_files(self.files, score_names(count), memory=self.memory)
+        except InputError:
+            with suppress(InputError):
+                if (reader := open_files(self.files, memory=self.memory)).layout.array_name:
+                    return reader
+            raise
 
     def __enter__(self) -> Self:
         self.enter_context(warnings_to(self.warn))
         self.say("Files", listed(self.reader.paths))
+        if self.reader.description:
+            self.say("Read", self.reader.description)
         for label, names in (
             ("Analysed", self.reader.analysed),
             ("Carried", self.reader.carried),
@@ -100,7 +123,7 @@ class Job(ExitStack):
         self._whole = self._whole or self._open(self.reader)
         return self._whole
 
-    def _open(self, reader: Any) -> Source:
+    def _open(self, reader: FilesReader) -> Source:
         device, address, bars = (self.running[flag] for flag in ("device", "scheduler", "progress"))
         automatic, device = device == "auto", resolved_device(device, self._width)
         progress = bars if bars is not None else not self.running["quiet"] and "auto"
@@ -116,12 +139,24 @@ class Job(ExitStack):
             source, place = self.enter_context(cluster), f"the workers of {address}"
         if self._whole is None:
             self.say("Device", f"{place} (chosen automatically)" if automatic else place)
-        if bars or sys.stderr.isatty() or sum(map(os.path.getsize, reader.paths)) > _LONG_JOB_BYTES:
+        if bars or sys.stderr.isatty() or reader.stored_bytes > _LONG_JOB_BYTES:
             self._release()
         return source
 
     def options(self, fitting: Flags) -> Options:
-        return Options(**fitting)
+        """What the flags of a fit ask for, with the files that they name read."""
+        flags = dict(fitting)
+        if (scale := flags.pop("scale_by")) is not None:
+            flags["scale"] = scale if scale in SCALES else self._vector("--scale-by", scale)
+        if (weights := flags["feature_weight"]) is not None:
+            flags["feature_weight"] = self._vector("--feature-weight", weights)
+        return Options(**flags)
+
+    def _vector(self, flag: str, name: str) -> np.ndarray:
+        if name not in self._vectors:
+            self._vectors[name] = column_values(flag, name, self.reader)
+            self.inputs.append(name)
+        return self._vectors[name]
 
     def fit(self, fitting: Flags, checkpoint: Checkpoint | None = None) -> Model:
         options = self.options(fitting)
@@ -147,17 +182,21 @@ class Job(ExitStack):
         if not model.report.converged:
             self.warn(model.report.shortfall)
 
-    def identity(self, fitting: Flags) -> JobIdentity:
-        """All that a fit of these inputs depends on."""
-        flags = {**fitting, **{name: getattr(self.files, name) for name in self._reading}}
-        chosen = {
-            name: value
-            for name, value in flags.items()
-            if value != getattr(Options if name in fitting else Files, name)
-        }
-        paths = self.reader.paths
+    def identity(self, fitting: Flags | None = None) -> JobIdentity:
+        """All that reading these inputs depends on, and with `fitting`, all that a fit does."""
+        chosen = _not_at_default(self.files) | (
+            _not_at_default(self.options(fitting)) if fitting else {}
+        )
+        del chosen["paths"]
+        given, stamps = self.reader.paths, self.reader.stamps
+        paths = [path if is_url(path) else os.path.realpath(path) for path in given]
         return JobIdentity(
             json.loads(json.dumps(chosen)),
-            [path if is_url(path) else os.path.realpath(path) for path in paths],
-            [self._stamps[path] for path in paths],
+            paths,
+            [digest((path, stamps[name])) for path, name in zip(paths, given, strict=True)],
         )
+
+
+def _not_at_default(settings: Files | Options) -> dict[str, Any]:
+    values = ((field, getattr(settings, field.name)) for field in fields(settings))
+    return {field.name: value for field, value in values if value != field.default}

@@ -76,13 +76,35 @@ def _choice(name: str, choices: str, text: str) -> click.Option:
 
 
 _FIT_FLAGS = (
+    _flag(
+        "--preprocess",
+        multiple=True,
+        callback=_names,
+        metavar="A,B",
+        help="Steps on each row, in order: l2, total:N (scale the row's sum to N) or log1p.",
+    ),
+    _choice("--missing", "error mean impute", "What to do about missing values."),
+    _flag(
+        "--center/--no-center", default=True, help="Subtract each column's mean.  [default: yes]"
+    ),
     _flag("--scale", is_flag=True, help="Divide each column by its standard deviation."),
+    _flag(
+        "--scale-by",
+        metavar="NAME",
+        help="Scale otherwise: 'correlation' (as R and scanpy), 'binomial' (genotypes), or a file "
+        "of divisors.",
+    ),
+    _flag(
+        "--feature-weight",
+        type=PATH,
+        metavar="FILE",
+        help="A weight for each column, where 0 leaves it out: a file, or a var column of AnnData.",
+    ),
     _flag("--whiten", is_flag=True, help="Give each score unit variance."),
     _choice("--solver", "auto eigh svd krylov gradient", "The method."),
     _flag("--tol", type=float, help="Relative residual.  [default: 1e-4, or 1e-8 in float64]"),
     _flag("--max-iter", type=int, help="Most products with the covariance."),
     _choice("--precision", "auto full mixed", "Type of the large products."),
-    _choice("--missing", "error impute", "What to do about missing values."),
     _flag(
         "--seed",
         "--random-state",
@@ -95,7 +117,7 @@ _FIT_FLAGS = (
 
 
 def fit_options_for(*count_flags: str) -> Callable[[Callback], Callback]:
-    """The arguments of `Options`, with `count_flags` for the count of components."""
+    """The flags of `Job.fit`, with `count_flags` for the count of components."""
     text = "A count, a fraction of the variance such as 0.95, 'mle', 'threshold' or 'all'."
     count = _flag(
         *count_flags,
@@ -111,10 +133,21 @@ fit_options = fit_options_for("-k", "--components")
 
 reading_options = _group(
     "reading",  # The arguments of `Files`.
+    _flag(
+        "--format",
+        metavar="NAME",
+        help="The format, such as csv, where no name says it: of the inputs, or of -o DIR/.",
+    ),
     _flag("--key", metavar="NAME", help="The array to read, where a file holds several."),
+    _flag(
+        "--sample-axes",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="The first N axes of an array count samples, and the others features.",
+    ),
     _columns("--columns", "Analyse only these columns."),
     _columns("--exclude", "Neither analyse nor carry these columns."),
-    _columns("--keep", "Carry these columns to the output without analysing them."),
+    _columns("--keep", "Carry these columns, or AnnData's obs columns, to the output."),
     _flag("--weights", metavar="COLUMN", help="The column that holds each row's weight."),
     _flag("--transpose", is_flag=True, help="The files hold one sample per column."),
     _flag("--delimiter", metavar="CHAR", help="Field separator of text tables, or 'tab'."),
@@ -150,9 +183,9 @@ _OUTPUT_FLAGS = (
         help="A .npy, .parquet, .csv or .tsv file, or DIR/ for one file per input shard.",
     ),
     _flag(
-        "--format",
+        "--output-format",
         type=click.Choice(["npy", "parquet", "csv", "tsv", "csv.gz", "tsv.gz"]),
-        help="Format of the files in DIR/.  [default: the input's, else npy or parquet]",
+        help="Format of the files in DIR/.  [default: --format, the input's, else npy or parquet]",
     ),
     _flag(
         "--dtype",

@@ -31,11 +31,13 @@ def command(
 
     Each INPUT is a file or a quoted glob. Their rows, in order, make one matrix.
     """
-    from xpca._cli.destinations import destination
+    from xpca._cli.destinations import destination, settle_format
     from xpca._cli.fitting import Fitting, require_distinct
     from xpca._cli.job import Job
 
+    settle_format(paths, reading, writing)
     with Job(paths, reading, running) as job:
+        job.options(fitting)  # The files that these name are inputs too.
         out = destination(job, writing, force)
         require_distinct(*out.paths, model_path, checkpoint)
         fit = Fitting(job, fitting, force, model_path, checkpoint, out.folder)

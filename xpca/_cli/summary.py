@@ -48,4 +48,5 @@ def model_lines(model: Model) -> Iterator[Line]:
     verdict = "converged" if report.converged else "NOT converged"
     yield "Accuracy", f"{verdict}, largest residual {residual:.1e}"
     passes = f"{report.passes} pass{'' if report.passes == 1 else 'es'}"
-    yield "Time", f"{report.seconds:.3g} s to fit, in {passes} on {report.device}"
+    products = f", with {report.precision} products" if report.precision else ""
+    yield "Time", f"{report.seconds:.3g} s to fit, in {passes} on {report.device}{products}"

@@ -1,27 +1,13 @@
-"""Tell whether a file or a value is the one that an earlier run saw."""
+"""Tell whether a value is the one that an earlier run saw."""
 
 import hashlib
-import os
 import pickle
-from pathlib import Path
 from types import SimpleNamespace
 
 import array_api_compat as compat
 import numpy as np
 
 from xpca._backend import Backend, to_numpy
-from xpca._output.atomic import PathLike
-
-
-def stamp(path: PathLike) -> str:
-    """Changes whenever a file, or any file under a folder, is written, replaced or moved.
-
-    The status-change time shows an edit even if the size and the modification time were put back.
-    """
-    root = Path(os.path.realpath(path))
-    files = sorted(filter(Path.is_file, root.rglob("*"))) if root.is_dir() else [root]
-    found = ((str(file), file.stat()) for file in files)
-    return digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found])
 
 
 def digest(value: object, protocol: int = 4) -> str:

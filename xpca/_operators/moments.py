@@ -219,7 +219,7 @@ class BlockMoments:
                 moments = self._dense(backend, block, weights)
             if backend.is_host and not math.isfinite(moments.offset.sum()):
                 require_finite(block, self.names)
-            return _in_units(moments, weights.unit)
+            return _in_units(moments, weights.unit, self.scaled)
 
     def _dense(self, backend: Backend, block: Block, weights: _Weights) -> Moments:
         wide, values, dtype = backend.float64_backend, block.values, self.arithmetic.dtype
@@ -287,7 +287,7 @@ def _sparse_columns(backend: Backend, values: Array, weights: _Weights) -> Momen
     return Moments(*head, shift, offset, squares, None, None, rounding)
 
 
-def _in_units(moments: Moments, unit: float) -> Moments:
+def _in_units(moments: Moments, unit: float, scaled: bool) -> Moments:
     if unit == 1:
         return moments
     return moments._replace(
@@ -295,5 +295,5 @@ def _in_units(moments: Moments, unit: float) -> Moments:
         squares=unit * moments.squares,
         scatter=None if moments.scatter is None else unit * moments.scatter,
         factor=None if moments.factor is None else math.sqrt(unit) * moments.factor,
-        rounding=moments.rounding.times(unit),
+        rounding=moments.rounding.times(unit, scale_units=scaled),
     )

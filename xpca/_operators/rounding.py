@@ -69,7 +69,7 @@ class Sketch(NamedTuple):
 
     def plus(self, other: Sketch) -> Sketch:
         mine, theirs = self.probes, other.probes
-        if self.parts == other.parts == 1 and (mine.key, mine.width) == (theirs.key, theirs.width):
+        if self.parts == other.parts == 1 and all(map(np.array_equal, mine, theirs)):
             return self._replace(error=self.error + other.error)
         width = min(mine.width, theirs.width)
         error = self.error[:, :width] + other.error[:, :width]
@@ -130,9 +130,13 @@ class Rounding(NamedTuple):
         total = Rounding._make([*parts, sketches or self.sketch or other.sketch])
         return total._replace(dither=_larger(self.dither, other.dither))
 
-    def times(self, factor: float) -> Rounding:
-        """For the scatter times `factor`."""
-        sketch = self.sketch and self.sketch._replace(error=factor * self.sketch.error)
+    def times(self, factor: float, scale_units: bool) -> Rounding:
+        """For the scatter times `factor`. Units that are the columns' own spreads scale with it."""
+        sketch = self.sketch
+        if sketch is not None:
+            stretch = math.sqrt(factor) if scale_units else 1.0
+            probes = sketch.probes._replace(units=stretch * sketch.probes.units)
+            sketch = Sketch(factor / stretch * sketch.error, probes, sketch.parts)
         return Rounding._make([*(factor * part for part in self[:-1]), sketch])
 
     def on(self, backend: Backend) -> Rounding:

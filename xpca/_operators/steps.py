@@ -192,7 +192,7 @@ def _require_positive_sums(
 def _user_step(step: Callable[[Array], Array], values: Array, dtype: Float) -> Array:
     # A copy, since the function may write to its argument, which could be the caller's data.
     backend = backend_of(values)
-    result = step(values.copy() if is_sparse(values) else backend.xp.asarray(values, copy=True))
+    result = step(values.copy() if is_sparse(values) else values * 1)
     shape = getattr(result, "shape", None)
     if shape != values.shape or is_sparse(result) != is_sparse(values):
         kind = "sparse" if is_sparse(values) else "dense"

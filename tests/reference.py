@@ -10,6 +10,8 @@ DEFAULT_TOL = {"float32": 1e-4, "float64": 1e-8}
 EPS64 = float(np.finfo(np.float64).eps)
 # Extended precision keeps the reference's own rounding out of a float64 residual, but has no BLAS.
 _MOST_EXTENDED_OPERATIONS = 5e6
+# Over millions of like rows, a running sum drifts even in extended precision.
+_SHORT_SUM = 64
 
 
 def to_numpy(array) -> np.ndarray:
@@ -47,6 +49,17 @@ def decaying(n_rows, n_columns, **options):
     return with_spectrum(n_rows, n_columns, variances, **{"offset": 0.5, **options})
 
 
+def _column_sums(matrix):
+    """NumPy adds pairwise, but only along contiguous memory."""
+    return np.ascontiguousarray(matrix.T).sum(axis=1)
+
+
+def _running_sums(vector):
+    runs = np.pad(vector, (0, -len(vector) % 1024)).reshape(-1, 1024).cumsum(axis=1)
+    before = np.concatenate([[0], runs[:-1, -1].cumsum()])
+    return (runs + before[:, None]).ravel()[: len(vector)]
+
+
 class Reference:
     """The SVD of the explicitly centred, scaled and weighted data."""
 
@@ -65,12 +78,13 @@ class Reference:
         # Taking a row off first is exact at a large offset, and leaves constant columns at 0.
         origin = X[np.argmax(shares)].astype(np.longdouble)
         shifted = X - origin
-        centred = shifted - shares @ shifted
-        mean, variances = origin + shares @ shifted, shares @ centred**2
+        offset = _column_sums(shares[:, None] * shifted)
+        centred = shifted - offset
+        mean, variances = origin + offset, _column_sums(shares[:, None] * centred**2)
         self.mean = (mean * center).astype(np.float64)
         self.spread = np.sqrt(variances if center else variances + mean**2).astype(np.float64)
         # 1 − Σs², as a sum over pairs of rows, in which nothing cancels.
-        freedom = 2 * shares[1:] @ np.cumsum(shares)[:-1]
+        freedom = 2 * np.sum(shares[1:] * _running_sums(shares)[:-1])
         if isinstance(scale, str):
             variances = variances / freedom if scale == "correlation" else mean * (1 - mean / 2)
         if np.ndim(scale):
@@ -118,7 +132,11 @@ class Reference:
         dtype = np.longdouble if extended else np.float64
         largest = dtype(self.variances[0] or 1)
         factor, axes = (self._factor / np.sqrt(largest)).astype(dtype), components.T.astype(dtype)
-        residuals = factor.T @ (factor @ axes) - axes * (variances / largest)
+        scores, step = factor @ axes, _SHORT_SUM
+        image = np.zeros(axes.shape, np.longdouble)
+        for start in range(0, len(factor), step):
+            image += factor[start : start + step].T @ scores[start : start + step]
+        residuals = image - axes * (variances / largest)
         return np.linalg.norm(residuals, axis=0).astype(np.float64)
 
 

@@ -31,9 +31,9 @@ _SMALL_SECONDS = 5e-3
 # float32 products reach residuals down to about this many ε.
 _TIGHTEST_FLOAT32_TOL = 100
 # 16-bit operands err by about this share of a column's spread.
-_LOW_PRECISION_ERROR = 2.0**-12
+_LOW_PRECISION_ERROR = 2.0**-12.5
 # Probes bound an error less tightly than dither does.
-_MEASURED_BOUND = 1.6
+_MEASURED_BOUND = 2.3
 # After one refinement, the bound is about this many times the square of that error.
 _REFINED_BOUND = 25
 # A second pass costs the stored covariance some accuracy, so it is planned only for this gain.

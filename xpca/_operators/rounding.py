@@ -53,6 +53,10 @@ class Probes(NamedTuple):
     def of(cls, units: np.ndarray, width: int, seed: int) -> Probes:
         return cls(zlib.crc32(units.tobytes(), seed % 2**32), units, width)
 
+    def are(self, other: Probes) -> bool:
+        same_draw = (self.key, self.width) == (other.key, other.width)
+        return same_draw and np.array_equal(self.units, other.units)
+
     def columns(self) -> np.ndarray:
         weights = np.divide(1, self.units, out=np.zeros(len(self.units)), where=self.units > 0)
         return draw_probes(len(weights), self.width, self.key) * weights[:, None]
@@ -69,7 +73,7 @@ class Sketch(NamedTuple):
 
     def plus(self, other: Sketch) -> Sketch:
         mine, theirs = self.probes, other.probes
-        if self.parts == other.parts == 1 and all(map(np.array_equal, mine, theirs)):
+        if self.parts == other.parts == 1 and mine.are(theirs):
             return self._replace(error=self.error + other.error)
         width = min(mine.width, theirs.width)
         error = self.error[:, :width] + other.error[:, :width]
@@ -134,7 +138,7 @@ class Rounding(NamedTuple):
         """For the scatter times `factor`. Units that are the columns' own spreads scale with it."""
         sketch = self.sketch
         if sketch is not None:
-            stretch = math.sqrt(factor) if scale_units else 1.0
+            stretch = math.sqrt(factor) if scale_units and factor else 1.0
             probes = sketch.probes._replace(units=stretch * sketch.probes.units)
             sketch = Sketch(factor / stretch * sketch.error, probes, sketch.parts)
         return Rounding._make([*(factor * part for part in self[:-1]), sketch])

@@ -5,6 +5,8 @@ import io
 import pickle
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import reference
 import released
@@ -37,7 +39,7 @@ def test_a_pickle_holds_one_name(name):
     assert_array_equal(again.transform(rows), estimator.transform(rows), strict=True)
 
 
-@pytest.mark.parametrize("name", ["unfitted", "kernel-unfitted", "report"])
+@pytest.mark.parametrize("name", ["unfitted", "kernel-unfitted", "report", "files"])
 def test_other_objects_hold_one_name(name):
     value = released.OTHERS[name]()
     assert repr(restored(value)) == repr(value)
@@ -124,3 +126,18 @@ def test_a_wide_covariance_is_saved_after_batches_and_named_solvers(solver, meth
     data = reference.decaying(700, 260)
     getattr(xpca.PCA(2, solver=solver), method)(data[:400]).save(tmp_path / "model")
     reference.assert_contract(xpca.load(tmp_path / "model").partial_fit(data[400:]), data)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_list_column_is_found_by_its_name(method, tmp_path):
+    both, other, path = (tmp_path / name for name in ("both.parquet", "other.parquet", "model"))
+    pq.write_table(pa.table({"image_emb": list(-X), "text_emb": list(X)}), both)
+    pq.write_table(pa.table({"image_emb": list(-X)}), other)
+    pca = getattr(xpca.PCA(2), method)(xpca.Files(both, columns="text_emb"))
+    pca.save(path)
+    for model in (pca, restored(pca), xpca.load(path), pca.truncate(1)):
+        assert_array_equal(model.transform(both), model.transform(X))
+        for call in (model.transform, model.partial_fit):
+            with pytest.raises(ValueError, match="text_emb"):
+                call(other)
+    assert_array_equal(pca.transform(xpca.Files(other, columns="image_emb")), pca.transform(-X))

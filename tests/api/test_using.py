@@ -200,6 +200,13 @@ def test_the_gradient_of_what_the_components_leave():
     assert_allclose(h.grad, np.ones_like(X) @ (np.eye(8) - axes.T @ axes), atol=1e-5)
 
 
+@pytest.mark.parametrize("estimator", [xpca.PCA, xpca.KernelPCA])
+def test_a_frame_of_scores_needs_no_gradient(estimator):
+    tensor = pytest.importorskip("torch").tensor(X, requires_grad=True)
+    model = estimator(2).set_output(transform="pandas")
+    assert_allclose(model.fit_transform(tensor), model.transform(tensor), atol=1e-9)
+
+
 @pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize("count", [5, 6])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
@@ -11,6 +12,7 @@ from sklearn.utils import Tags
 import xpca
 from xpca._backend import CPU, Backend
 from xpca._fit.placement import resolved_device
+from xpca._model.apply import needs_gradient
 from xpca._model.columns import Labels, are_names
 from xpca._model.model import Report
 from xpca._options import require_choice
@@ -69,6 +71,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call fit, or xpca.load a model."
             )
+
+    def _for_gradient(self, X: object) -> object:
+        """`X`, if its scores must keep a gradient. The frames of `set_output` can't hold one."""
+        if not needs_gradient(X):
+            return None
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        return X if (chosen or get_config()["transform_output"]) == "default" else None
 
     def _source(self, X: object, **reading: Any) -> Source:
         require_choice("progress", self.progress, ("auto", True, False))

@@ -147,7 +147,7 @@ class KernelPCA(Estimator):
         require_same_columns(source.layout, model.rows.shape[1], model.names)
         warn_if_unnamed(source.layout, model.names)
         with source.resources.backend.active():
-            return kernel_scores(model, source, X)
+            return kernel_scores(model, source, self._for_gradient(X))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to the file `path`, for `xpca.load`. It holds the training rows."""

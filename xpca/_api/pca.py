@@ -175,7 +175,7 @@ class PCA(FittedAttributes):
     ) -> Array:
         """`fit` to `X`, and return its scores as `transform` gives them."""
         source = self._fit(X, sample_weight, reads_again=True)
-        return apply.Scores(self._model).run(source, X)
+        return apply.Scores(self._model).run(source, self._for_gradient(X))
 
     def partial_fit(self, X: object, y: object = None, sample_weight: Array | None = None) -> Self:
         """Add a batch of any size. The result is that of one `fit` on all batches.
@@ -271,7 +271,7 @@ class PCA(FittedAttributes):
         """
         scores, source = apply.Scores(self._model), self._rows(X)
         if out is None:
-            return scores.run(source, X)
+            return scores.run(source, self._for_gradient(X))
         return write_rows(source, scores, out, escape_formulas)
 
     def inverse_transform(self, X: object) -> Array:

@@ -61,7 +61,7 @@ class RowMap(ABC):
             rows = rows if arrays.dtype == dtype else backend.asarray(rows, dtype)
             # NaN and infinity spread to every column of the result, so one column shows them.
             if not abs(backend.xp.sum(rows[:, 0])) < math.inf:
-                require_finite(block, self.model.names)
+                require_finite(block, self._column_names())
                 self._require_in_range(backend, rows, dtype)
         return rows
 
@@ -75,6 +75,9 @@ class RowMap(ABC):
 
     def _steps(self, dtype: Float) -> BlockSteps:
         return self.model.steps(dtype)
+
+    def _column_names(self) -> tuple[str, ...] | None:
+        return self.model.of_prepared_rows().names
 
     @abstractmethod
     def _map(self, arrays: ModelArrays, block: Block) -> Array: ...
@@ -187,6 +190,9 @@ class Inverse(Reconstruction):
 
     def _steps(self, dtype: Float) -> BlockSteps:
         return BlockSteps(dtype)
+
+    def _column_names(self) -> None:
+        return None
 
     def _completion(self) -> None:
         return None

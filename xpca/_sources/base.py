@@ -61,14 +61,14 @@ class Layout(NamedTuple):
     names: tuple[Any, ...] | None = None
     density: float | None = None
     """Share of the entries that are stored, if blocks are sparse."""
+    read_seconds: float = 0.0
+    """Nominal time to fetch one row, beyond touching memory."""
     integer_bytes: int = 0
     """The item size if every block holds integers or booleans, otherwise 0."""
     single_pass: bool = False
     """Whether the data can be read only once, like a generator."""
     array_name: str | None = None
     """The vector column or the named array that the values come from."""
-    read_seconds: float = 0.0
-    """Nominal time to fetch one row, beyond touching memory."""
 
 
 class Storage(NamedTuple):

@@ -36,13 +36,12 @@ def open_source(
     """A source for any supported input. A ready `Reader` is taken too.
 
     `names` and `array_name` are the columns and the array that a model was fitted on.
-
     """
     if isinstance(data, Source):
         return data
     limit = None if memory is None else parse_size(memory)
     sample_axes = key = None
-    if is_a(data, "xpca._sources.files", "Files") and getattr(data, "data", None) is not None:
+    if is_a(data, "xpca._sources.files", "Files") and data.data is not None:
         data, sample_axes, key = data.data, data.sample_axes, data.key
     data, labels = unwrapped(data, key)
     if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
@@ -73,6 +72,7 @@ def open_reader(
     array_name: str | None = None,
     memory: int | None = None,
 ) -> Reader:
+    """A reader for any input that this process reads itself. The cheapest tests come first."""
     if isinstance(data, Reader):
         return data
     if sample_axes is not None and _reshaping_copies(data, sample_axes):

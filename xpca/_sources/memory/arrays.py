@@ -11,19 +11,10 @@ from xpca._backend import backend_of
 from xpca._backend.cpu.shifting import is_column_ordered
 from xpca._errors import InputError, Option
 from xpca._sources.base import Layout, Reader
-from xpca._sources.checks import integer_bytes, matrix_shape, require_matrix, result_type
+from xpca._sources.checks import integer_bytes, require_matrix, result_type
 from xpca._sources.memory.tensors import BFLOAT16, widened
 from xpca._sources.sliced import Sample, SlicedReader
 from xpca._types import Array, Float
-
-__all__ = [
-    "ArrayReader",
-    "SlicedReader",
-    "integer_bytes",
-    "matrix_shape",
-    "require_matrix",
-    "result_type",
-]
 
 
 class ArrayReader(SlicedReader):

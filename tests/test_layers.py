@@ -61,7 +61,7 @@ def loaded_by(code: str) -> set[str]:
 
 
 def test_every_part_has_a_layer():
-    assert set(map(part_of, SOURCES)) <= set(DEPTH)
+    assert set(map(part_of, SOURCES)) == set(DEPTH)
 
 
 def test_imports_run_one_way():
@@ -84,9 +84,14 @@ def test_only_what_users_touch_imports_scikit_learn():
     assert importers_of("sklearn") <= {"_api", "_bench", "_cli", "ascent"}
 
 
-def test_no_solver_knows_a_kind_of_backend_or_source():
+def test_solvers_import_only_what_is_on_their_allowlist():
+    allowed = (
+        *("collections.abc.", "contextlib.", "functools.", "itertools.", "operator.", "typing."),
+        *("numpy", "xpca._accuracy.", "xpca._types.", "xpca._solvers.", "xpca._backend.to_numpy"),
+        *("xpca._operators.base.", "xpca._operators.held.", "xpca._operators.orthonormal."),
+    )
     names = {name for path in SOURCES if part_of(path) == "_solvers" for name in imports_of(path)}
-    assert not {name for name in names if name.startswith(("xpca._backend.c", "xpca._sources."))}
+    assert not {name for name in names if not name.startswith(allowed)}
 
 
 def test_the_public_names():

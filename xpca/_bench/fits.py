@@ -34,6 +34,7 @@ def solver_contenders(
 
 @cache
 def warm_up_solvers() -> None:
-    """Import each solver and start the threads, which a first turn must not pay for."""
+    """Load each solver, the threads and the compiler, which a first turn must not pay for."""
+    xpca_fit(generate(60_000, 256), 5)
     for solver in SOLVERS:
         xpca_fit(generate(2000, 100), 5, solver=solver)

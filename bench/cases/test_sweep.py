@@ -21,12 +21,7 @@ MOST_VALUES = 1.3e8
 
 
 @dataclass(frozen=True)
-class Case:
-    n: int
-    d: int
-    k: float | None
-    dtype: str = "float32"
-    spectrum: str = "harmonic"
+class Case(Recipe):
     layout: str = "C"
 
     def __str__(self):
@@ -96,7 +91,7 @@ def case(request):
 
 @pytest.fixture(scope="module")
 def workload(case, quick):
-    workload = Recipe(case.n, case.d, case.k, case.dtype, case.spectrum).build("", quick)
+    workload = case.build("", quick)
     workload.name = f"{workload.about}, {case.spectrum}, {case.layout}"
     return workload
 
@@ -140,7 +135,7 @@ def test_call(race, workload, data, model, call):
 
 @pytest.mark.parametrize(
     "recipe",
-    [Recipe(10_000_000, 16, 4), Recipe(1_000_000, 200, 20), Recipe(150_000, 2000, 8)],
+    [Recipe(10_000_000, 16, 4), Recipe(1_000_000, 200, 20), Recipe(60_000, 2000, 8)],
     ids=lambda recipe: f"{recipe.n}x{recipe.d}",
 )
 def test_growth(race, quick, recipe):

@@ -140,13 +140,15 @@ def test_a_gpu_is_raced_too(monkeypatch):
         ("x.npy -k 21", "20"),
         ("x.npy --json x.npy --force", "overwrite the input"),
         ("x.npy --json old.json", "--force"),
-        ("gaps.npy", "NaN"),
+        ("gaps.npy", "the peers take none"),
+        ("huge.npz -k 0.9", "-k a count under 2,000"),
         ("absent.npy", "No such file"),
     ],
 )
 def test_refusals_leave_the_files_alone(arguments, message):
     np.save("x.npy", X)
     np.save("gaps.npy", np.where(np.eye(300, 20), np.nan, X))
+    scipy.sparse.save_npz("huge.npz", scipy.sparse.eye_array(20_000, format="csr"))
     Path("old.json").write_text("mine")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     result = invoke(f"{arguments} --device cpu")

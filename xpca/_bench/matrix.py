@@ -33,6 +33,8 @@ def read_matrix(source: Source, most_rows: int | None) -> Any:
     def keep(block: Block, _: None) -> None:
         nonlocal n_rows
         values = block.values[: most_rows and most_rows - n_rows]
+        if np.isnan(values.data if is_sparse(values) else values).any():
+            raise InputError("The data has NaN, and the peers take none. Race on complete data.")
         parts.append(values.copy())  # A block may be a view of a buffer that is used again.
         n_rows += values.shape[0]
         require_room(n_rows)

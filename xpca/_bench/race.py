@@ -172,6 +172,8 @@ class _Entrant:
         if rules.error and row.role != "baseline":
             row.error = float(rules.error(result))
         row.accurate = row.error is None or row.error <= rules.limit
+        if not math.isfinite(row.error or 0):  # JSON has no such numbers.
+            row.error, row.note = None, "its result is not finite"
         if report := getattr(result, "report_", None):
             row.solver, row.passes = report.solver, report.passes
             row.accurate &= bool(report.converged)

@@ -15,7 +15,9 @@ from xpca._bench.machine import HOST, Host, describe
 from xpca._bench.peers import fit_peers, is_partial_count, peer_bytes, torch_has_gpu, torch_peer
 from xpca._bench.race import Contender, Rules, run, stored_bytes
 from xpca._bench.records import GPU_FIT, Race
+from xpca._bench.reference import LeadingReference
 from xpca._bench.workloads import DENSE, Recipe, Workload, cell_counts
+from xpca._errors import InputError, Option
 
 CPU_FIT = "Fit on the CPU"
 GPU_FROM_HOST = "Fit on the GPU from host memory"
@@ -31,6 +33,7 @@ _CELLS, _GENES, _MOLECULES = 20_000, 3000, 150
 # A GPU gets the workloads of the published benchmarks, at ten times their longer side.
 _ON_A_GPU = ("narrow", "tall", "images", "embeddings", "square")
 _GPU_COPIES = 3  # The matrix, and the copies that peers make of it.
+_MOST_TO_CHECK = 12_000
 _MOST_WORK = 1e11  # n·d·min(n, d): an SVD of several seconds.
 
 
@@ -43,6 +46,14 @@ class Session:
 
     def own(self, workload: Workload, on_cpu: bool, on_gpu: bool) -> Iterator[Race]:
         """The races on one matrix."""
+        side = min(workload.data.shape)
+        if side > _MOST_TO_CHECK and not isinstance(workload.reference, LeadingReference):
+            raise InputError(
+                f"Checking so many components takes all {side:,} variances in float64, which is "
+                "too slow. Give ",
+                Option("n_components"),
+                f" a count under {side // 10:,}.",
+            )
         if on_cpu:
             yield self._on_cpu(workload)
         if on_gpu:

@@ -46,6 +46,17 @@ def test_thin_products_of_any_shape(stored, dtype, by_row, monkeypatch):
 
 
 @pytest.mark.usefixtures("_vectors")
+def test_thin_products_that_read_in_place(monkeypatch):
+    rng = np.random.default_rng(5)
+    for X, _, _ in problems(rng, "f4", "f4", by_row=False):
+        guard(monkeypatch, thin_products, "multiply", at_end=rng.random() < 0.7)
+        thin = rng.integers(-2, 3, (X.shape[1], rng.integers(1, 70))).astype("f4")
+        product, _ = thin_products.normal_product(X, None, thin, None, None)
+        assert_array_equal(product, X.T @ (X.astype("f8") @ thin))
+        assert_array_equal(thin_products.times(X, None, thin), X @ thin)
+
+
+@pytest.mark.usefixtures("_vectors")
 def test_an_offset_is_gone_before_float32_rounds():
     rng = np.random.default_rng(1)
     T, other = rng.integers(-9, 9, (100, 60)), rng.integers(-9, 9, (100, 3))

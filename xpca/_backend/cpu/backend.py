@@ -34,8 +34,10 @@ _SPIN_SECONDS = 0.05
 _UNTHREADED_SECONDS = 4e-6
 # Smaller blocks belong to jobs that would not repay loading LLVM and compiling a kernel.
 _COMPILED_FROM_VALUES = 1 << 20
-_COMPILED_FROM_BLOCK = 1 << 17
-_COMPILED_FROM_SIZE, _COMPILED_TO_SIZE = 256, 3000
+# A smaller block of a solver's basis stays in cache, where BLAS is as fast.
+_COMPILED_FROM_BLOCK = 1 << 19
+# The sizes of matrix at which our eigensolver gains, against LAPACK on one core.
+_EIGH_SIZES = 256, 3000
 # Up to this many values, NumPy's calls cost more than their work.
 _FEW_VALUES = 1 << 14
 
@@ -135,7 +137,8 @@ class CpuBackend(Backend):
         return cut(values, shift, dtype, rows)
 
     def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
-        if _suits_squares(values):
+        # A single product has less to gain from a kernel than the many of an iteration.
+        if math.prod(values.shape) >= 4 * _COMPILED_FROM_VALUES and _suits_squares(values):
             return thin_products.ShiftedOperand(values, shift, dtype)
         return None
 
@@ -219,10 +222,8 @@ class CpuBackend(Backend):
         self, matrix: Array, count: int | Callable[[np.ndarray], int]
     ) -> tuple[np.ndarray, Array]:
         # The kernels run on one core, where LAPACK spreads a large matrix over all.
-        if (
-            _COMPILED_FROM_SIZE <= len(matrix) <= _COMPILED_TO_SIZE / self.threads**0.5
-            and _has_avx2()
-        ):
+        smallest, largest = _EIGH_SIZES
+        if smallest <= len(matrix) <= largest / self.threads**0.5 and _has_avx2():
             return lapack.leading_eigh(matrix, count, compiled=True)
         return self.leading_eigh(matrix, count)
 

@@ -32,6 +32,7 @@ def int16_product(float32_flops: float, threads: int) -> "Int16Product | None":
 class Int16Product(LowPrecision):
     name = "int16"
     n_probes = 0
+    # Loading LLVM and compiling take about ten times this, but only once in a process.
     least_gain_seconds = 0.005
     # A tile adds at most 2³¹·stepsᵢ·stepsⱼ to entry ij, so adding the k-th in float64 errs by at
     # most k·2⁻²² of those units. Over m tiles, with n = 256·m, such errors have a standard

@@ -184,6 +184,12 @@ class Pointer:
     def __getitem__(self, position: Operand) -> Value:
         return self.load(position, 1)
 
+    def either(self, condition: Value, otherwise: Pointer) -> Pointer:
+        """This array if `condition` holds."""
+        kind = f"{_type(self.dtype)}*"
+        choice = f"select {condition}, {kind} {self.name}, {kind} {otherwise.name}"
+        return Pointer(self.code, self.code.assign(choice), self.dtype)
+
     def _address(self, position: Operand, kind: str) -> str:
         # Typed pointers, which LLVM 15 needs and later versions still read.
         cast = f"bitcast {_type(self.dtype)}* {(self + position).name} to {kind}*"
@@ -234,7 +240,7 @@ class Code:
         """A vector of these numbers, or a single one."""
         array = np.array(numbers, dtype)
         real, element = array.dtype.kind == "f", _type(array.dtype)
-        texts = ["0x" + struct.pack(">d", x).hex() if real else str(x) for x in array.tolist()]
+        texts = ["0x" + struct.pack(">d", x).hex() if real else str(int(x)) for x in array.tolist()]
         vector = "<" + ", ".join(f"{element} {text}" for text in texts) + ">"
         return Value(self, vector if len(texts) > 1 else texts[0], dtype, len(texts))
 

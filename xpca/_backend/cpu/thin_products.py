@@ -1,7 +1,7 @@
 """T·V and Tᵀ(T·V) for a thin V, where T is a dense block less a shift.
 
-BLAS waits for each tile to arrive from memory, and needs a shifted copy of it. This kernel shifts
-a tile of `SIDE` rows into squares of `SIDE` × `SIDE`, multiplies each square twice while it is in
+BLAS waits for each tile to arrive from memory, and needs a shifted copy of it. This kernel cuts a
+tile of `SIDE` rows into squares, shifts each as it comes to it, multiplies it twice while it is in
 cache, and fetches the next tile meanwhile. Sums move to float64 after at most `SIDE` terms.
 """
 
@@ -18,7 +18,7 @@ from xpca._backend.cpu.shifting import is_column_ordered
 from xpca._types import Float
 
 SIDE = 96
-_STAGED_ROWS = 4
+_COPIED_ROWS = 4
 _Fetch = Callable[[Value, Value], Pointer]
 """What to fetch from memory, given a patch's first row and the term that is being added."""
 
@@ -101,7 +101,8 @@ def _run(
     for part in pieces:
         by_row = (None if array is None else array[start:] for array in (weights, out))
         arrays = factors, centres, *by_row, product, squares, *scores
-        multiply(width, *arrays, *part, lanes=lanes, transposed=transposed)
+        in_place = shift is None and part.values.dtype == thin.dtype
+        multiply(width, *arrays, *part, lanes=lanes, transposed=transposed, in_place=in_place)
         start += part.n_rows
 
 
@@ -120,42 +121,59 @@ def multiply(
     *part: Symbol,
     lanes: int,
     transposed: bool,
+    in_place: bool,
 ) -> None:
-    """Write the scores to `out`, or else add their product with Tᵀ to `product`."""
+    """Write the scores to `out`, or else add their product with Tᵀ to `product`.
+
+    `transposed` says that `part` holds Tᵀ, and `in_place` that it needs no shift or conversion.
+    """
     rows = Rows(code, lanes, *part)
     n_rows, size = (rows.size, rows.n_rows) if transposed else (rows.n_rows, rows.size)
-    down, across = (1, SIDE) if transposed else (SIDE, 1)
 
     def corner(top: Value, left: Value) -> tuple[Value, Value]:
         return (left, top) if transposed else (top, left)
 
-    def square_ahead(top: Value, left: Value) -> _Fetch:
+    def source(top: Value, left: Value) -> Pointer:
         first, column = corner(top, left)
-        start = rows.values + first * rows.stride + column
-        # The patches' first rows run up to 84 or 90, and the fetches must cover all 96 columns.
+        return rows.values + (first * rows.stride + column)
+
+    def square_at(top: Value, left: Value, is_new: bool) -> _Square:
+        shape = (n_rows - top).at_most(SIDE), (size - left).at_most(SIDE)
+        values, stride = squares + left * SIDE if product else squares, code.integer(SIDE)
+        copied = code.constant([1], bool)
+        if in_place:
+            # A patch would read past the end of a square that is cut short.
+            copied = (shape[0].at_most(shape[1]) if product else shape[0]) < SIDE
+        if is_new:
+            with code.when(copied):
+                _copy_square(rows, *corner(top, left), values)
+        if in_place:
+            values = values.either(copied, source(top, left))
+            stride = code.where(copied, stride, rows.stride)
+        return _Square(values, shape, (1, stride) if transposed else (stride, 1))
+
+    def square_ahead(top: Value, left: Value) -> _Fetch:
+        # The last patch starts at row 84 or 90, and the fetches must reach all 96 columns.
+        start = source(top, left)
         return lambda patch, term: start + term * rows.stride + patch * 4 // 3
 
     def tile_ahead(top: Value, left: Value) -> _Fetch:
         if transposed:
             return square_ahead(top + SIDE, left)
         # Memory is fastest when it is read in order.
-        start = rows.values + (top + SIDE) * rows.stride + left * SIDE
+        start = source(top + SIDE, left * SIDE)
         return lambda patch, term: start + patch * SIDE + term * _rows_in_patch()
 
     with code.loop(0, n_rows, SIDE) as top:
-        height = (n_rows - top).at_most(SIDE)
         with code.loop(0, SIDE * width, lanes) as i:
             wide_scores.store(i, code.zeros("f8", lanes))
         with code.loop(0, size, SIDE) as left:
-            staged = squares + left * SIDE if product else squares
-            _stage(rows, *corner(top, left), staged)
-            square = _Square(staged, (height, (size - left).at_most(SIDE)), (down, across))
-            fetches = [square_ahead(top, left + SIDE)] + (
-                [] if product else [tile_ahead(top, left)]
-            )
+            fetches = [square_ahead(top, left + SIDE)]
+            fetches += [] if product else [tile_ahead(top, left)]
+            square = square_at(top, left, is_new=True)
             square.add_product(thin + left * width, wide_scores, width, lanes, fetches)
 
-        with code.loop(0, height) as row, code.loop(0, width, lanes) as k:
+        with code.loop(0, (n_rows - top).at_most(SIDE)) as row, code.loop(0, width, lanes) as k:
             score = wide_scores.load(row * width + k, lanes) - centre.load(k, lanes)
             score = (score * weights[top + row] if weights else score).astype(thin.dtype)
             (out + top * width if out else scores).store(row * width + k, score)
@@ -164,13 +182,10 @@ def multiply(
 
         if product:
             with code.loop(0, size, SIDE) as left:
-                shape, part_of_product = (
-                    ((size - left).at_most(SIDE), height),
-                    product + left * width,
-                )
-                fetches = [tile_ahead(top, left), _rows_ahead(part_of_product, width)]
-                turned = _Square(squares + left * SIDE, shape, (across, down))
-                turned.add_product(scores, part_of_product, width, lanes, fetches)
+                target = product + left * width
+                fetches = [tile_ahead(top, left), _rows_ahead(target, width)]
+                turned = square_at(top, left, is_new=False).transposed()
+                turned.add_product(scores, target, width, lanes, fetches)
 
 
 def _rows_in_patch() -> int:
@@ -182,11 +197,11 @@ def _rows_ahead(out: Pointer, width: Value) -> _Fetch:
     return lambda patch, term: out + patch * width + term * (CACHE_LINE // 8)
 
 
-def _stage(rows: Rows, first: Value, column: Value, staged: Pointer) -> None:
+def _copy_square(rows: Rows, first: Value, column: Value, staged: Pointer) -> None:
     """Copy the square of `rows` that starts at row `first` and at `column`."""
     code = rows.code
-    with code.loop(0, (rows.n_rows - first).at_most(SIDE), _STAGED_ROWS) as i:
-        group = [rows.row(first + i + k) for k in range(_STAGED_ROWS)]
+    with code.loop(0, (rows.n_rows - first).at_most(SIDE), _COPIED_ROWS) as i:
+        group = [rows.row(first + i + k) for k in range(_COPIED_ROWS)]
         with code.loop(0, (rows.size - column).at_most(SIDE), rows.lanes) as j:
             for k, row in enumerate(group):
                 staged.store((i + k) * SIDE + j, row.shifted(column + j).astype(staged.dtype))
@@ -195,7 +210,10 @@ def _stage(rows: Rows, first: Value, column: Value, staged: Pointer) -> None:
 class _Square(NamedTuple):
     values: Pointer
     shape: tuple[Value, Value]
-    strides: tuple[int, int]
+    strides: tuple[Value | int, Value | int]
+
+    def transposed(self) -> "_Square":
+        return _Square(self.values, self.shape[::-1], self.strides[::-1])
 
     def add_product(
         self, right: Pointer, out: Pointer, width: Value, lanes: int, fetches: list[_Fetch]

@@ -122,3 +122,12 @@ def test_the_folder_keeps_only_what_resuming_needs():
 def test_a_flag_at_its_default_is_the_same_job():
     run(REDUCE)
     assert "3 skipped" in run(f"{REDUCE} --solver auto --seed 0 --no-escape-formulas").stderr
+
+
+def test_a_partitioned_data_set_gives_one_that_reads_back():
+    table = pd.DataFrame(X, columns=list("abcdefgh")).assign(lang=["de"] * 100 + ["en"] * 200)
+    table.to_parquet("data", partition_cols=["lang"], basename_template="part-{i}.parquet")
+    run("reduce data -k 2 -o out/")
+    scores = pd.read_parquet("out")
+    assert list(scores.lang) == list(table.lang)
+    assert_allclose(scores[["PC1", "PC2"]], exact_scores(X, 2), atol=1e-9)

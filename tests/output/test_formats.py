@@ -1,12 +1,14 @@
 """What is written: formats, types and carried text."""
 
 import csv
+import sys
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from commands import (
@@ -15,10 +17,12 @@ from commands import (
     matrix,
     refusal,
     run,
+    run_child,
 )
 from numpy.testing import assert_allclose
 
 import xpca
+from xpca._cli.fitting import Fitting
 
 X = matrix()
 ENDINGS = ["npy", "parquet", "csv", "tsv", "csv.gz"]
@@ -113,3 +117,26 @@ def test_a_carried_column_may_not_be_named_like_a_score():
 def test_transform_writes_to_a_path(ending):
     xpca.PCA(3).fit(X).transform(X, out=Path(f"s.{ending}"))
     assert_allclose(read(f"s.{ending}"), exact_scores(X, 3), atol=1e-9)
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_large_carried_text_is_written_within_the_budget(ending):
+    texts = pa.array([f"={number:05}" * 1700 for number in range(80)])
+    text = pa.DictionaryArray.from_arrays(np.arange(12_000) % 80, texts)
+    columns = dict(zip("abc", matrix(12_000, 3).T, strict=True))
+    pq.write_table(pa.table({"text": text, **columns}), "X.parquet", store_schema=False)
+    status, errors = run_child(f"reduce X.parquet -k 1 -o s.{ending} --memory 64MB", show_peak)
+    assert status == 0, errors
+    assert int(errors.partition("Peak")[2].split()[0]) < 64e6
+    written = pq.read_table("s.parquet") if ending == "parquet" else pyarrow.csv.read_csv("s.csv")
+    assert written["text"][-1].as_py().removeprefix("'") == texts[-1].as_py()
+
+
+def show_peak():
+    """Have the job end by printing the most that Arrow has held."""
+    pools = {
+        pool.backend_name: pool for pool in (pa.system_memory_pool(), pa.default_memory_pool())
+    }
+    Fitting.finish = lambda _: print(
+        "Peak", sum(p.max_memory() for p in pools.values()), file=sys.stderr
+    )

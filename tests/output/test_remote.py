@@ -22,6 +22,7 @@ from s3_server import SECRET, bucket  # noqa: F401
 import xpca
 from xpca._cli import job
 from xpca._output import atomic, remote
+from xpca._output.checkpoint import Checkpoint
 
 X = matrix()
 SCORES = exact_scores(X, 2)
@@ -164,3 +165,32 @@ def test_a_url_never_overwrites_an_input(s3):
     for output in (f"s3a://{s3.name}/X.zarr", f"{s3.url}/X.zarr/inner.npy"):
         with pytest.raises(ValueError, match="overwrite the input"):
             atomic.check_output(output, [f"{s3.url}/X.zarr/"])
+
+
+def test_a_job_from_objects_to_objects_resumes_and_stores_no_credential(s3):
+    s3.fs.put("in", f"{s3.url}/in", recursive=True)
+    line = f"reduce '{s3.url}/in/*.npy' -k 2 -o {s3.url}/out/ --checkpoint saved --model m.npz"
+    s3.server.fault = lambda method, path, _: method == "PUT" and path.endswith("1.npy") and 403
+    with pytest.raises(AssertionError, match=r"out/part-1\.npy"):
+        run(line)
+    s3.server.fault = None
+    kept = [*files(hidden=True).values(), *s3.objects().values()]
+    assert Path("saved/xpca-job.json").exists()
+    assert not any(SECRET.encode() in content for content in kept)
+    assert "2 files written, 1 skipped" in run(line).stderr
+    assert_allclose(np.load(stored(s3, "out/part-2.npy")), SCORES[200:], atol=1e-9)
+    assert "overwrite the input" in refusal(f"reduce '{s3.url}/in/*.npy' -o {s3.url}/in/ --force")
+    s3.fs.pipe(f"{s3.url}/in/part-0.npy", Path("in/part-1.npy").read_bytes())
+    assert "another input" in refusal(f"transform m.npz '{s3.url}/in/*.npy' -o {s3.url}/out/")
+
+
+def test_a_signed_url_of_an_input_reaches_no_checkpoint(s3, monkeypatch):
+    s3.fs.put("in/part-0.npy", f"{s3.url}/X.npy")
+    url = s3.fs.sign(f"{s3.url}/X.npy")
+    assert url.startswith(s3.server.endpoint)
+    monkeypatch.setattr(Checkpoint, "finish", lambda self: None)
+    summary = run(f"reduce '{url}' -k 2 -o out/ --checkpoint saved --model m.npz").stderr
+    assert_allclose(np.load("out/X.npy"), exact_scores(X[:100], 2), atol=1e-9)
+    assert not any(
+        b"Signature" in content for content in [summary.encode(), *files(hidden=True).values()]
+    )

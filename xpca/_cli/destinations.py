@@ -82,6 +82,7 @@ class Destination(ABC):
         self.output: str = writing["output"]
         self.normalize: bool = writing.get("normalize", False)
         self.diagnostics: bool = writing.get("diagnostics", False)
+        self.carried = job.reader.carried_schema
         self.paths = [self.output]
         """All that is to be written."""
         self._check()
@@ -115,7 +116,7 @@ class Destination(ABC):
             width,
             self.writing["dtype"] or dtype,
             names=names,
-            carried=self.job.reader.carried_schema,
+            carried=self.carried,
             diagnostics=tuple(DIAGNOSTICS) if self.diagnostics else (),
             vector_column=self.writing["vector_column"],
             escape_formulas=self.writing["escape_formulas"],
@@ -170,6 +171,10 @@ class _Folder(Destination):
         self.kind = self.writing["output_format"] or self._default_kind()
         self.folder = folder = ShardFolder(self.output)
         self.names = output_names(paths, self.kind)
+        # Readers of a partitioned data set take such columns from the folders, and refuse a copy.
+        for name in self.job.reader.carried:
+            if self.carried and all(f"/{name}=" in f"/{os.path.dirname(to)}" for to in self.names):
+                self.carried = self.carried.remove(self.carried.get_field_index(name))
         self.paths += map(folder.file, self.names)
         protect_inputs(self.paths[1:], self.job.inputs)
         self.job.enter_context(folder.locked())

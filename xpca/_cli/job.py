@@ -57,7 +57,7 @@ class Job(ExitStack):
         else:
             names, array_name = (model.names, model.array_name) if model else (None, None)
             self.reader = open_files(self.files, names, array_name=array_name, memory=self.memory)
-        self.inputs = list(self.reader.paths)
+        self.inputs = list(self.reader.storage.paths)
         """Every file that the job reads, and so must not overwrite."""
         self.n_rows = self.reader.layout.n_rows
         self._width = len(model.variances) if model else None

@@ -16,7 +16,7 @@ from xpca._sources.base import Block, Work
 from xpca._sources.files.arrow import POOL, number_column, text_column
 
 _LARGEST_GROUP_BYTES = 64 << 20
-_GROUPS_PER_BUDGET = 12
+_GROUPS_PER_BUDGET = 24
 # A row group is held as blocks, as columns and as pages.
 _GROUP_COPIES = 3
 # Encoding text touches this much of Arrow's own allocator, however little of it is in use.
@@ -26,6 +26,8 @@ _FOOTER_BYTES_PER_CHUNK = 1500
 # Arrow's description of one column of a block.
 _BYTES_PER_ARRAY = 1000
 
+# Carried text is copied several times on its way into CSV, so it goes in pieces of this size.
+_PIECE_BYTES = 256 << 10
 _CHARACTERS = {2: 6, 4: 10, 8: 18}
 _SECONDS_PER_CHARACTER = 5e-9
 # Spreadsheets in East Asian locales take the full-width signs too.
@@ -35,7 +37,7 @@ _SIGNED_NUMBER = r"^\s*[+\-][\d.,]+([eE][+\-]?\d+)?\s*$"
 _Rows = tuple[np.ndarray, pa.Table]
 """The numbers, and the other columns: the carried ones, then the diagnostics."""
 _Lines = tuple[bytes, int]
-"""The text, and how many of its cells were escaped."""
+"""Some lines of text, and how many of their cells were escaped."""
 
 
 class _Table(Format):
@@ -47,9 +49,10 @@ class _Table(Format):
 
     def _split(self, rows: np.ndarray, block: Block) -> _Rows:
         others = dict(zip(self.diagnostics, rows.T[self.width :], strict=True))
-        columns = block.carried.columns if self.carried and block.carried is not None else []
+        labels = self.carried.names if self.carried else []
+        columns = block.carried.select(labels).columns if block.carried is not None else []
         columns += [number_column(values.astype(np.float64)) for values in others.values()]
-        names = [*(self.carried.names if self.carried else ()), *others]
+        names = [*labels, *others]
         return self._cast(rows[:, : self.width], block), pa.Table.from_arrays(columns, names)
 
     def _joined(self, numbers: np.ndarray, others: pa.Table) -> pa.Table:
@@ -135,18 +138,26 @@ class Parquet(_Table):
         size = self._group_bytes if n_rows is None else self.disk_bytes(n_rows)
         groups = size // self._group_bytes + 1
         footer = len(self._number_names) * (_BYTES_PER_ARRAY + groups * _FOOTER_BYTES_PER_CHUNK)
-        group = _GROUP_COPIES * min(size, self._group_bytes)
-        labels = min(_LABEL_BYTES, self.budget / 3) if self.carried else 0
+        # Carried text may fill a row group, however few the numbers are.
+        group = _GROUP_COPIES * (
+            self._group_bytes if self.carried else min(size, self._group_bytes)
+        )
+        labels = min(_LABEL_BYTES, self.budget / 8) if self.carried else 0
         return work._replace(held_bytes=work.held_bytes + group + labels + footer)
 
 
 class Text(_Table):
     """CSV or TSV in UTF-8. Text is always quoted, and numbers never are."""
 
-    def encode(self, rows: np.ndarray, block: Block) -> _Lines:
+    def encode(self, rows: np.ndarray, block: Block) -> list[_Lines]:
         numbers, others = self._split(rows, block)
         if numbers.dtype == np.float16:
             numbers = _short_halves()[numbers.view(np.uint16)]
+        step = max(1, len(numbers) * _PIECE_BYTES // max(1, others.nbytes))
+        starts = range(0, len(numbers), step)
+        return [self._lines(numbers[at : at + step], others.slice(at, step)) for at in starts]
+
+    def _lines(self, numbers: np.ndarray, others: pa.Table) -> _Lines:
         escaped = list(map(self._escape, others.columns, others.column_names))
         others = pa.Table.from_arrays([column for column, _ in escaped], others.column_names)
         text = self._text(self._joined(numbers, others), header=False)
@@ -154,16 +165,17 @@ class Text(_Table):
 
     @contextmanager
     def writing(self, file: BinaryIO) -> Iterator[Write]:
-        def write(block: _Lines) -> None:
-            file.write(block[0])
-            self.n_escaped += block[1]
+        def write(pieces: list[_Lines]) -> None:
+            for text, n_escaped in pieces:
+                file.write(text)
+                self.n_escaped += n_escaped
 
         for field in self.carried or ():
             if pa.types.is_nested(_stored_type(field.type)) or field.type == pa.uuid():
                 raise _not_for_csv(field.name, field.type)
         names, n_escaped = self._escape(text_column(self._empty().column_names), "header")
         header = pa.Table.from_arrays([text_column([])] * len(names), names.to_pylist())
-        write((self._text(header, header=True), n_escaped))
+        write([(self._text(header, header=True), n_escaped)])
         yield write
 
     def _text(self, table: pa.Table, header: bool) -> bytes:
@@ -182,7 +194,7 @@ class Text(_Table):
         if not any(word in str(_stored_type(column.type)) for word in ("string", "binary")):
             return column, 0
         try:
-            text = column.cast(pa.string())
+            text = pc.cast(column, pa.string(), memory_pool=POOL)
         except pa.ArrowInvalid:
             raise _not_for_csv(name, "bytes that are not text") from None
         if not self.escape_formulas:
@@ -191,7 +203,8 @@ class Text(_Table):
             pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
         )
         if count := pc.sum(formula).as_py():
-            return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text), count
+            marked = pc.utf8_replace_slice(text, 0, 0, "'", memory_pool=POOL)
+            return pc.if_else(formula, marked, text, memory_pool=POOL), count
         return text, 0
 
     def disk_bytes(self, n_rows: int) -> float:

@@ -10,6 +10,7 @@ CUDA_VENV ?= .venv-cuda
 EXTRAS := dask,hdf5,plot,safetensors,zarr
 
 RUN := $(VENV)/bin/python -m
+ON_STAND_IN := tests/cuda_on_cpu/run
 INSTALL := $(RUN) pip install --quiet
 # The stamps that say a dependency group is installed.
 needs = $(addprefix $(VENV)/.group-,$(1))
@@ -33,7 +34,11 @@ test-all: $(call needs,test integrations) ## The same, with PyTorch, JAX and the
 test-cuda: ## Run the GPU tests on CuPy without a GPU; needs g++ 12 on x86-64 Linux
 	@command -v g++ >/dev/null || { echo "Install g++, which compiles CuPy's kernels." >&2; exit 1; }
 	$(MAKE) VENV=$(CUDA_VENV) GPU= $(CUDA_VENV)/.cuda-on-cpu
-	tests/cuda_on_cpu/run $(CUDA_VENV)/bin/python -m pytest -m gpu $(ARGS)
+	$(ON_STAND_IN) $(CUDA_VENV)/bin/python -m pytest -m gpu $(ARGS)
+ifndef ARGS
+	$(ON_STAND_IN) $(CUDA_VENV)/bin/python -m pytest -q bench/cases/test_gpu_counts.py
+	PYTHON=$(CUDA_VENV)/bin/python OUT=$(CUDA_VENV)/benchmarks $(ON_STAND_IN) bench/gpu.sh --quick
+endif
 
 lint: $(call needs,dev) ## Run ruff and mypy
 	$(RUN) ruff check
@@ -63,6 +68,6 @@ $(VENV)/.group-%: $(VENV)/.installed
 	$(INSTALL) --editable '.[$(EXTRAS)]' --group $*
 	touch $@
 
-$(VENV)/.cuda-on-cpu: tests/cuda_on_cpu/requirements.txt $(call needs,test)
+$(VENV)/.cuda-on-cpu: tests/cuda_on_cpu/requirements.txt $(call needs,test models)
 	$(INSTALL) --requirement $<
 	touch $@

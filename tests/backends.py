@@ -66,6 +66,19 @@ def load(name: str) -> Library:
     return Library(name, compat.array_namespace(sample), compat.device(sample))
 
 
+def counting():
+    """A context that records every call to CUDA. Only the stand-in for CUDA has one."""
+    if not on_stand_in():
+        pytest.skip("needs the stand-in for CUDA: run `make test-cuda`")
+    return pytest.importorskip("cuda_on_cpu").counting
+
+
+def on_stand_in() -> bool:
+    load("cupy")
+    runtime = pytest.importorskip("cupy").cuda.runtime
+    return runtime.getDeviceProperties(0)["name"] == b"CUDA on CPU"
+
+
 @contextmanager
 def treated_as_gpu(name: str):
     """Gives "torch" or "jax", whose CPU arrays get their library's GPU backend meanwhile."""

@@ -51,11 +51,8 @@ def cupy():
 
 
 @pytest.fixture
-def counting(cupy):
-    """A context that records every call to CUDA. Only the stand-in for CUDA has one."""
-    if cupy.cuda.runtime.getDeviceProperties(0)["name"] != b"CUDA on CPU":
-        pytest.skip("needs the stand-in for CUDA: run `make test-cuda`")
-    return pytest.importorskip("cuda_on_cpu").counting
+def counting():
+    return backends.counting()
 
 
 @pytest.fixture(params=["auto", "eigh", "svd", "krylov", "gradient"])

@@ -1,9 +1,9 @@
-"""What a card does under any library, with array-api-strict and PyTorch's CPU standing in."""
+"""What a card does under any library, with array-api-strict standing in."""
 
 import numpy as np
 import pytest
 
-from xpca._backend import backend_of, to_numpy
+from xpca._backend import to_numpy
 from xpca._backend.gpu import GpuBackend, nominal_rates
 
 strict = pytest.importorskip("array_api_strict")
@@ -38,18 +38,3 @@ def test_rates_tell_the_classes_of_card_apart():
     h100, rtx4090 = (nominal_rates(version).flops for version in [(9, 0), (8, 9)])
     assert h100["float64"] == h100["float32"]
     assert rtx4090["float64"] < rtx4090["float32"] / 30
-
-
-def test_pytorch_products_ignore_a_lowered_precision_and_autocast():
-    torch = pytest.importorskip("torch")
-    tile = torch.asarray(TILE, dtype=torch.float32)
-    backend, before = backend_of(tile), torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with torch.autocast("cpu"), backend.active():
-            product = backend.transposed_times(tile, tile)
-            assert (tile.mT @ tile).dtype == torch.float32
-        assert torch.get_float32_matmul_precision() == "medium"
-    finally:
-        torch.set_float32_matmul_precision(before)
-    np.testing.assert_allclose(to_numpy(product), TILE.T @ TILE, atol=1e-3)

@@ -1,5 +1,6 @@
 """The CUDA backends on a card or its stand-in. Expected values are NumPy's, in float64."""
 
+import gc
 import pickle
 from contextlib import closing
 
@@ -11,6 +12,8 @@ import scipy.sparse
 
 import xpca
 from xpca._backend import backend_named, backend_of, to_numpy
+from xpca._backend.budget import BudgetError
+from xpca._backend.gpu import nominal_rates
 from xpca._backend.link import link_to
 
 pytestmark = pytest.mark.gpu
@@ -48,7 +51,7 @@ def library(request):
 
 def delay(cupy):
     """Keep the current stream busy. The stand-in for CUDA puts all work off anyway."""
-    if cupy.cuda.runtime.getDeviceProperties(0)["name"] != b"CUDA on CPU":
+    if not backends.on_stand_in():
         busy = cupy.ones((2048, 2048))
         for _ in range(30):
             busy = busy @ busy / 2048
@@ -81,6 +84,41 @@ def test_tiles_are_shifted_in_the_shifts_type(card, stored, view, shift):
     tiles = card.tiles(VIEWS[view](card.asarray(values)), card.asarray(shift), "float32", 4000)
     shifted = np.concatenate([to_numpy(tile) for _, tile in tiles])
     np.testing.assert_array_equal(shifted, (values - shift).astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize("kind", ["offset", "pixels", "weights", "wide"])
+def test_tensor_cores_meet_the_contract_without_refining(library, kind):
+    shape = (150, 20_000) if kind == "wide" else (20_000, 150)
+    data, weights = reference.decaying(*shape, dtype="float32", offset=100), None
+    if kind == "pixels":
+        data = (np.round(20 * (data - data.mean(axis=0))) / 255).astype(np.float32)
+    if kind == "weights":
+        weights = np.random.default_rng(0).integers(0, 4, len(data))
+    on_card = library.asarray(data)
+    if not backend_of(on_card).has_tensor_cores:
+        pytest.skip("this card has no tensor cores")
+    pca = xpca.PCA(4, precision="mixed").fit(on_card, sample_weight=weights)
+    # Wide data is also read for its means, and for its axes.
+    assert (pca.report_.precision, pca.report_.passes) == ("float16", 3 if kind == "wide" else 1)
+    reference.assert_contract(pca, data, weights=weights)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_pass_on_tensor_cores_that_misses_is_refined(library, dtype):
+    data = reference.decaying(700, 300, dtype=dtype, offset=100)
+    pca = xpca.PCA(40, precision="mixed").fit(library.asarray(data))
+    assert pca.report_.passes > 1
+    reference.assert_contract(pca, data)
+
+
+@pytest.mark.parametrize("shape", [(20_000, 300), (300, 20_000), (3000, 2000)], ids=str)
+def test_float32_data_needs_no_large_float64_product(cupy, counting, monkeypatch, shape):
+    data = cupy.asarray(reference.decaying(*shape, dtype="float32", offset=100))
+    monkeypatch.setattr(backend_of(data), "rates", nominal_rates((8, 9)))
+    with counting() as record:
+        xpca.PCA(8).fit_transform(data)
+    products = [work for work in record if "gemm" in work.name and work.precision == "float64"]
+    assert 0 < max(work.bytes for work in products) < data.nbytes / 4
 
 
 def test_a_card_is_one_picklable_object(cupy, card):
@@ -163,6 +201,112 @@ def test_work_follows_the_callers_stream(cupy, device):
         delay(cupy)
         late += ready
         reference.assert_contract(xpca.PCA(3, device=device).fit(late), data)
+
+
+@pytest.mark.parametrize("second", ["default", "another"])
+def test_batches_and_results_may_each_use_another_stream(cupy, second):
+    data = reference.decaying(3000, 40, dtype="float32")
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+    pca = xpca.PCA(3)
+    for stream, batch in zip(streams, np.split(data, 2), strict=True):
+        with stream if stream is streams[0] or second == "another" else cupy.cuda.Stream.null:
+            delay(cupy)
+            pca.partial_fit(cupy.asarray(batch))
+    with streams[0]:
+        axes = pca.components_
+    assert np.allclose(np.linalg.norm(axes.get(), axis=1), 1)
+    reference.assert_contract(pca, data)
+
+
+@pytest.mark.parametrize("kind", ["outlying row", "zeros and ones"])
+def test_long_running_sums_neither_flatter_nor_force_float64(cupy, kind):
+    if kind == "outlying row":
+        data = np.random.default_rng(0).standard_normal((20, 8000), np.float32)
+        data[3] *= 100
+    else:
+        data = (np.random.default_rng(0).random((100_000, 60)) < 0.3).astype(np.float32)
+    pca = xpca.PCA(5).fit(cupy.asarray(data))
+    reference.assert_contract(pca, data)
+    assert pca.report_.precision == "float32"
+
+
+def test_results_ignore_the_tf32_switch(cupy):
+    """`CUPY_TF32=1` makes this same setting."""
+    core, data = cupy._core, cupy.asarray(NORMAL[:600, :40] + 3, "float32")
+
+    def results():
+        kernel, pca = xpca.KernelPCA(4, kernel="rbf"), xpca.PCA(4, solver="krylov").fit(data)
+        scores = kernel.fit_transform(data), kernel.transform(data), pca.transform(data)
+        return *scores, pca.reconstruct(data), pca.score_samples(data), data @ data.T
+
+    *plain, plain_product = results()
+    before = core.get_compute_type("f")
+    core.set_compute_type("f", core._routines_linalg.COMPUTE_TYPE_TF32)
+    try:
+        *switched, product = results()
+    finally:
+        core.set_compute_type("f", before)
+    if (product == plain_product).all():
+        pytest.skip("this card has no TF32")
+    for result, expected in zip(switched, plain, strict=True):
+        np.testing.assert_array_equal(result.get(), expected.get())
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("unit", [1e-38, 1e-37, 1e-30, 1e37])
+@pytest.mark.parametrize("shape", [(600, 30), (30, 600)], ids=["tall", "wide"])
+def test_units_at_the_ends_of_float32(cupy, shape, unit, scale):
+    data = (reference.decaying(*shape, offset=0) * unit).astype(np.float32)
+    pca = xpca.PCA(3, scale=scale).fit(cupy.asarray(data))
+    exact = reference.Reference(data, scale=scale)
+    centred = (data - exact.mean) / exact.scale
+    _, singular, axes = np.linalg.svd(centred, full_matrices=False)
+    found = to_numpy(pca.components_)
+    np.testing.assert_allclose(np.abs(found @ axes[:3].T), np.eye(3), atol=1e-3)
+    np.testing.assert_allclose(to_numpy(pca.singular_values_), singular[:3], rtol=1e-4)
+    scores = pca.transform(cupy.asarray(data))
+    assert scores.dtype == "float32"
+    assert_close(scores, centred @ found.T, 1e-5)
+    assert_close(
+        pca.inverse_transform(scores), centred @ found.T @ found * exact.scale + exact.mean, 1e-5
+    )
+
+
+def test_a_dia_matrix_on_another_card(cupy, sparse):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    banded = scipy.sparse.dia_matrix((NORMAL[:3, :40], [-5, 0, 2]), shape=(60, 40))
+    with cupy.cuda.Device(1):
+        matrix = sparse.dia_matrix(
+            tuple(map(cupy.asarray, (banded.data, banded.offsets))), (60, 40)
+        )
+    pca = xpca.PCA(3).fit(matrix)
+    assert pca.report_.device == "cuda:1"
+    reference.assert_contract(pca, banded.toarray(), scores=False)
+
+
+def test_a_pool_limit_gives_a_result_or_the_budgets_error(cupy):
+    pool, data = cupy.get_default_memory_pool(), NORMAL.astype(np.float32)
+    gc.collect()
+    pool.free_all_blocks()
+    pool.set_limit(pool.total_bytes() + (20 << 20))
+    try:
+        narrow = xpca.PCA(3, device="cuda").fit(data[:, :300])
+        with pytest.raises(BudgetError, match="cuda:0"):
+            xpca.PCA(solver="eigh", device="cuda").fit(np.tile(data, 2))
+        with pytest.raises(BudgetError, match="ran out of memory"), backend_named("cuda").active():
+            cupy.empty(30 << 20, "uint8")
+    finally:
+        pool.set_limit(0)
+    reference.assert_contract(narrow, data[:, :300])
+
+
+@pytest.mark.parametrize("solver", ["krylov", "gradient"])
+def test_small_eigenproblems_are_solved_on_the_host(cupy, counting, solver):
+    data = cupy.asarray(reference.decaying(2000, 600, dtype="float32"))
+    with counting() as record:
+        xpca.PCA(8, solver=solver).fit(data)
+    assert not [work for work in record if work.name == "syevd"]
 
 
 def test_an_array_is_fitted_on_its_own_card(cupy, solver):

@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import backends
 import numpy as np
 import pytest
 import reference
@@ -98,6 +99,25 @@ def test_gpt2_embeddings_on_a_stand_in_table(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert float(re.search(r"xpca: .* variance error (\S+),", printed)[1]) < 1e-4
     assert "Scores (900, 50)" in printed
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("name", "shape"), [("sentence_embeddings", (2000, 384)), ("gpt2_activations", (4096, 768))]
+)
+def test_a_models_outputs_are_reduced_in_one_pass(monkeypatch, name, shape, device):
+    """Downloads the model on first use."""
+    pytest.importorskip("transformers")
+    if device == "cuda":
+        backends.load("cupy")
+    monkeypatch.setattr("sys.argv", [name, f"--rows={shape[0]}", f"--device={device}"])
+    found = runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    X, pca = found["X"], found["pca"]
+    assert (X.shape, X.dtype) == (shape, "float32")
+    assert pca.report_.passes == 1
+    assert pca.report_.device.startswith(device)
+    exact = reference.assert_contract(pca, X, scores=False)
+    reference.assert_scores(pca, found["scores"], exact)
 
 
 def test_anndata_pca():

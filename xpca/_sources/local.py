@@ -206,6 +206,7 @@ class LocalSource(Source):
         self, reader: Reader, f: Callable[[Block], T], work: Work, fitting: bool
     ) -> Finished[T]:
         plan = schedule(reader, self.resources, work, copied=False)
+        _keep_on_heap(plan.rows * (reader.loaded_row_bytes + work.row_bytes))
         tasks = (partial(_apply, f, load) for load in reader.loaders(plan.rows))
         # Even on one core, a worker thread lets computing overlap with waiting for a disk.
         waits = self.layout.read_seconds and self.resources.backend.is_host
@@ -215,6 +216,14 @@ class LocalSource(Source):
         seconds = (self.layout.n_rows or math.inf) * work.row_seconds if fitting else math.inf
         with self.resources.backend.serial_work(seconds):
             yield from (task() for task in tasks)
+
+
+def _keep_on_heap(block_bytes: float) -> None:
+    """Have glibc reuse each block's memory, where it would map and zero new pages every time.
+
+    Once it has freed an array of up to 32 MB, it keeps twice that much. See mallopt(3).
+    """
+    np.empty(int(min(block_bytes, 31 << 20)), np.uint8)
 
 
 def _apply(f: Callable[[Block], T], load: Loader) -> tuple[Block, T]:

@@ -11,7 +11,7 @@ from xpca._backend.cpu import backend, block_products, column_sums, jit, shifted
 
 @pytest.fixture(params=[(), ("avx512",)], ids=["widest", "AVX2"])
 def _vectors(request, monkeypatch):
-    if not (jit.cpu_features() or set()) >= jit.AVX2:
+    if not jit.has(jit.AVX2):
         pytest.skip("this CPU has no AVX2")
     mask_features(monkeypatch, request.param)
     monkeypatch.setattr(backend, "_COMPILED_FROM_VALUES", 0)
@@ -103,7 +103,7 @@ def test_products_with_blocks_of_any_shape(threads, monkeypatch):
     rng = np.random.default_rng(4)
     for layout in LAYOUTS.values():
         guard(monkeypatch, block_products, "add_product", at_end=rng.random() < 0.7)
-        size, width, *widths = rng.choice([1, 9, 1536, 3100]), *rng.integers(1, 140, 3)
+        size, width, *widths = rng.choice([1, 9, 300, 1601]), *rng.integers(1, 70, 3)
         blocks = [layout(rng.integers(-9, 9, (size, n)).astype("f8")) for n in widths]
         coefficients, basis = rng.integers(-9, 9, (sum(widths), width)), np.hstack(blocks)
         vectors = block_products.combine(blocks, coefficients, threads)

@@ -21,7 +21,7 @@ SPECTRA = {
 def compiled(request, monkeypatch):
     if request.param == "LAPACK":
         return False
-    if not (jit.cpu_features() or set()) >= jit.AVX2:
+    if not jit.has(jit.AVX2):
         pytest.skip("this CPU has no AVX2")
     mask_features(monkeypatch, ("avx512",) if request.param == "AVX2" else ())
     for name in ("reduce", "find_pairs"):

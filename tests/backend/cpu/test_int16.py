@@ -17,7 +17,7 @@ MASKED = {"AVX-512 VNNI": (), "AVX-VNNI": ("avx512",), "AVX2": ("avx512", "avxvn
 @pytest.fixture(params=MASKED)
 def product(request, monkeypatch):
     wanted = int16_kernel.INSTRUCTIONS[request.param]
-    if not wanted.needs <= (jit.cpu_features() or set()):
+    if not jit.has(wanted.needs):
         pytest.skip(f"this CPU has no {request.param}")
     mask_features(monkeypatch, MASKED[request.param])
     assert CPU.low_precision.instructions == wanted

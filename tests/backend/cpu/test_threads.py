@@ -42,7 +42,7 @@ def blas_threads():
 
 @pytest.fixture(scope="module")
 def X():
-    return reference.decaying(30_000, 150, dtype="float32")
+    return reference.decaying(48_000, 150, dtype="float32")
 
 
 @pytest.fixture(scope="module")
@@ -201,6 +201,7 @@ def test_the_limit_is_that_of_the_blas_in_use(libraries, variables, allowed, mon
     with monkeypatch.context() as patch:
         patch.setattr(os, "environ", variables)
         patch.setattr(threads, "blas_libraries", lambda: SimpleNamespace(lib_controllers=libraries))
-        patch.setattr(threads, "_threaded_libraries", threads._threaded_libraries.__wrapped__)
+        for cached in ("_threaded_libraries", "_deciding_libraries"):
+            patch.setattr(threads, cached, getattr(threads, cached).__wrapped__)
         patch.setattr(threads, "_usable_cores", lambda: 8)
         assert CPU.threads == allowed

@@ -18,7 +18,9 @@ from xpca._backend.cpu.threads import BLAS_THREADS
 from xpca._backend.low_precision import LowPrecision
 from xpca._types import STORED_AS, Array, Float, Precision
 
+# A panel of this many rows and its transpose stay in cache.
 _MIRROR_PANEL = 96
+# With fewer rows than the square of this, sums are short enough as they are.
 _FEWEST_FOLDED = 16
 # Below this size, three calls of LAPACK cost more than finding the unwanted vectors too.
 _STAGED_FROM = 32
@@ -115,12 +117,12 @@ class CpuBackend(Backend):
         return out
 
     def combine(self, blocks: list[Array], coefficients: Array) -> Array:
-        if _suits_blocks(len(blocks[0]), coefficients):
+        if _suits_block_kernel(len(blocks[0]), coefficients):
             return block_products.combine(blocks, coefficients, self.threads)
         return super().combine(blocks, coefficients)
 
     def inner_products(self, blocks: list[Array], vectors: Array) -> Array:
-        if _suits_blocks(len(vectors), vectors):
+        if _suits_block_kernel(len(vectors), vectors):
             return block_products.inner_products(blocks, vectors, self.threads)
         return super().inner_products(blocks, vectors)
 
@@ -138,7 +140,7 @@ class CpuBackend(Backend):
 
     def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
         # A single product has less to gain from a kernel than the many of an iteration.
-        if math.prod(values.shape) >= 4 * _COMPILED_FROM_VALUES and _suits_squares(values):
+        if values.size >= 4 * _COMPILED_FROM_VALUES and _suits_thin_kernel(values):
             return thin_products.ShiftedOperand(values, shift, dtype)
         return None
 
@@ -152,7 +154,7 @@ class CpuBackend(Backend):
     ) -> tuple[Array, Array] | None:
         if sparse.suits_kernels(values) and (shift is None or not shift.any()):
             return sparse_kernels.normal_product(values, thin, centre, weights)
-        if _suits_squares(values):
+        if _suits_thin_kernel(values):
             return thin_products.normal_product(values, shift, thin, centre, weights)
         return None
 
@@ -173,9 +175,6 @@ class CpuBackend(Backend):
 
     def scale_rows(self, tile: Array, factors: Array) -> Array:
         return np.multiply(tile, factors[:, None], out=tile)
-
-    def weighted_sums(self, tile: Array, weights: Array) -> Array:
-        return weights @ tile
 
     def column_squares(self, matrix: Array) -> Array:
         # Folding rows side by side shortens each sum, and lengthens NumPy's inner loop.
@@ -223,27 +222,23 @@ class CpuBackend(Backend):
     ) -> tuple[np.ndarray, Array]:
         # The kernels run on one core, where LAPACK spreads a large matrix over all.
         smallest, largest = _EIGH_SIZES
-        if smallest <= len(matrix) <= largest / self.threads**0.5 and _has_avx2():
+        if smallest <= len(matrix) <= largest / self.threads**0.5 and jit.has(jit.AVX2):
             return lapack.leading_eigh(matrix, count, compiled=True)
         return self.leading_eigh(matrix, count)
 
 
 def _suits_kernels(values: Array) -> bool:
     large = isinstance(values, np.ndarray) and values.size >= _COMPILED_FROM_VALUES
-    return large and _has_avx2()
+    return large and jit.has(jit.AVX2)
 
 
-def _suits_blocks(size: int, columns: np.ndarray) -> bool:
-    large = size * columns.shape[1] >= _COMPILED_FROM_BLOCK
-    return large and columns.shape[1] <= size // 16 and _has_avx2()
-
-
-def _has_avx2() -> bool:
-    return (jit.cpu_features() or frozenset()) >= jit.AVX2
-
-
-def _suits_squares(values: Array) -> bool:
+def _suits_thin_kernel(values: Array) -> bool:
     return min(values.shape) >= thin_products.SIDE // 2 and _suits_kernels(values)
+
+
+def _suits_block_kernel(size: int, columns: np.ndarray) -> bool:
+    is_tall = size >= 16 * columns.shape[1]
+    return is_tall and size * columns.shape[1] >= _COMPILED_FROM_BLOCK and jit.has(jit.AVX2)
 
 
 @cache

@@ -18,13 +18,12 @@ _BYTES_FROM_ROWS = 1024
 
 def int16_product(float32_flops: float, threads: int) -> "Int16Product | None":
     """The product for this CPU, whose BLAS does `float32_flops` on that many threads."""
-    features = jit.cpu_features() or frozenset()
     for instructions in INSTRUCTIONS.values():
-        if instructions.needs <= features:
-            # Twice the products in a vector, less the separate additions of AVX2.
-            gain = (
-                (2.0 if instructions.bytes else 1.4) * 4 * instructions.lanes / jit.vector_bytes()
-            )
+        if jit.has(instructions.needs):
+            # Twice the products in a vector, less AVX2's separate additions. BLAS's vectors are
+            # wider than ours on a CPU that has AVX-512 without VNNI.
+            gain = 2.0 if instructions.quads else 1.4
+            gain *= 4 * instructions.lanes / jit.vector_bytes()
             return Int16Product(instructions, gain * float32_flops, threads)
     return None
 
@@ -42,7 +41,7 @@ class Int16Product(LowPrecision):
     def __init__(self, instructions: Instructions, flops: float, threads: int) -> None:
         self.instructions = instructions
         self.flops = flops
-        self.entry_seconds = 2e-9 / instructions.lanes / threads
+        self.entry_seconds = 3.5e-9 / instructions.lanes / threads
 
     def is_exact_for(self, itemsize: int) -> bool:
         return itemsize == 1
@@ -61,22 +60,19 @@ class Int16Product(LowPrecision):
     ) -> BlockSums:
         (n_rows, size), width = values.shape, padded(values.shape[1])
         whole = values.dtype.kind in "biu" and roots is None and bool(np.all(shift % 1 == 0))
-        if whole:
-            narrow = values.itemsize == 1 and np.abs(shift).max() <= _LARGEST_BYTE_SHIFT
-        else:
-            # Weights may take values out of float32's range.
-            narrow = roots is None and np.result_type(values, shift, np.float32) == np.float32
-        real = np.float32 if narrow else np.float64
-        as_bytes = whole and narrow and values.dtype.kind != "i" and shift.ndim == 1
-        as_bytes = as_bytes and bool(self.instructions.bytes) and n_rows >= _BYTES_FROM_ROWS
+        real = _working_type(values, shift, roots, whole)
+        is_unsigned_bytes = whole and real is np.float32 and values.dtype.kind != "i"
+        can_shift_afterwards = shift.ndim == 1 and n_rows >= _BYTES_FROM_ROWS
+        as_bytes = is_unsigned_bytes and can_shift_afterwards and bool(self.instructions.quads)
         rows_per_word = 4 if as_bytes else 2
         tile_rows = DEPTH * rows_per_word
 
         scatter, totals = aligned_zeros((width * size + width,), np.float64), Totals.allocate(size)
         steps, widest_steps = aligned_zeros((2, width), np.float64)
         steps[:size] = 1
+        peaks, scales = aligned_zeros((2, width), real)
         packed = aligned((width, int16_kernel.STRIP_VECTORS), np.int32)
-        arrays = scatter, totals, widest_steps, packed, steps, *aligned_zeros((2, width), real)
+        arrays = scatter, totals, widest_steps, packed, steps, peaks, scales
         random = np.random.SFC64(seed)
         for part in parts(values, shift, roots, real, tile_rows):
             n_words = -(-part.n_rows // tile_rows) * (DEPTH + 2 * width)
@@ -102,6 +98,17 @@ class Int16Product(LowPrecision):
         lanes = self.instructions.lanes
         n_patches = sum(-(-rest // (lanes // 2)) for rest in range(part.size, 0, -2 * lanes))
         return (tile_rows * part.stride << int16_kernel.PACE_BITS) // (n_patches * DEPTH)
+
+
+def _working_type(
+    values: np.ndarray, shift: np.ndarray, roots: np.ndarray | None, whole: bool
+) -> type:
+    """float32 where that loses nothing. Weights could take values out of its range."""
+    if whole:
+        narrow = values.itemsize == 1 and np.abs(shift).max() <= _LARGEST_BYTE_SHIFT
+    else:
+        narrow = roots is None and np.result_type(values, shift, np.float32) == np.float32
+    return np.float32 if narrow else np.float64
 
 
 def _shift_afterwards(scatter: np.ndarray, sums: np.ndarray, shift: np.ndarray, n: int) -> None:

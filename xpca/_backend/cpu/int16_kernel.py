@@ -45,8 +45,9 @@ class Instructions(NamedTuple):
     needs: frozenset[str]
     lanes: int
     pairs: str
-    bytes: str | None
-    """Only VNNI has this. Its instructions also add their products to a total."""
+    """Multiplies pairs of 16-bit integers."""
+    quads: str | None
+    """Multiplies fours of bytes. Only VNNI has it, whose instructions also add to a total."""
 
 
 INSTRUCTIONS = {
@@ -79,7 +80,8 @@ def add_scatter(
     """Add the rows of `part` to `scatter` and the totals, and raise `widest_steps`.
 
     `scatter` is followed by spare rows. `dither` has, for each tile, a random word for each pair
-    of rows and two for each padded column. `whole` says that T holds whole numbers.
+    of rows and two for each padded column. `whole` says that T holds whole numbers. The
+    arrays from `packed` to `scales` are working memory, of which `peaks` starts as zeros.
     """
     rows = Rows(code, instructions.lanes, *part)
     totals, tile_rows = Totals(code, totals_memory, rows.size), DEPTH * rows_per_word
@@ -234,8 +236,8 @@ class _Product:
                 line.store(s * lanes, value)
 
     def _multiply_add(self, total: Value, left: Value, right: Value) -> Value:
-        _, _, pairs, bytes = self.instructions
-        name = f"llvm.x86.{pairs if self.rows_per_word == 2 else bytes}"
-        if bytes:
+        _, _, pairs, quads = self.instructions
+        name = f"llvm.x86.{pairs if self.rows_per_word == 2 else quads}"
+        if quads:
             return self.code.call(name, total, total, left, right)
         return total + self.code.call(name, total, left.view("i2"), right.view("i2"))

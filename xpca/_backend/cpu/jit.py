@@ -25,7 +25,7 @@ import ctypes
 import os
 import struct
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager
 from functools import cache, partialmethod, wraps
 from typing import Any, TypeAlias
@@ -67,8 +67,14 @@ def cpu_features() -> frozenset[str] | None:
         return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
 
 
+def has(features: Set[str]) -> bool:
+    """Whether kernels can run here, and use all these features."""
+    present = cpu_features()
+    return present is not None and present >= features
+
+
 def vector_bytes() -> int:
-    return 64 if "avx512f" in (cpu_features() or ()) else 32
+    return 64 if has({"avx512f"}) else 32
 
 
 def is_plain(dtype: np.dtype) -> bool:

@@ -82,10 +82,8 @@ def is_readable(values: np.ndarray) -> bool:
 def _copied(part: np.ndarray, buffer: np.ndarray) -> np.ndarray:
     copy = buffer[: len(part), : part.shape[1]]
     if is_column_ordered(part) and is_readable(part.T):
-        stride, lanes = (
-            part.strides[1] // part.itemsize,
-            jit.vector_bytes() // max(4, part.itemsize),
-        )
+        stride = part.strides[1] // part.itemsize
+        lanes = jit.vector_bytes() // max(4, part.itemsize)
         transpose(*part.shape, part, stride, buffer, buffer.shape[1], lanes=lanes)
     else:
         copy[...] = part
@@ -169,9 +167,8 @@ class Row(NamedTuple):
         """A vector of T."""
         rows = self.rows
         shift = rows.column_shifts.load(column, rows.lanes) if rows.column_shifts else self.shift
-        vector = rows.code.where(
-            self._present(column), self.stored(column).astype(rows.real) - shift, 0
-        )
+        vector = self.stored(column).astype(rows.real) - shift
+        vector = rows.code.where(self._present(column), vector, 0)
         return vector * self.root if self.root else vector
 
     def _present(self, column: Value) -> Value:

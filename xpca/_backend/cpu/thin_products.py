@@ -18,6 +18,7 @@ from xpca._backend.cpu.shifting import is_column_ordered
 from xpca._types import Float
 
 SIDE = 96
+# Rows that one round of a loop copies.
 _COPIED_ROWS = 4
 _Fetch = Callable[[Value, Value], Pointer]
 """What to fetch from memory, given a patch's first row and the term that is being added."""
@@ -82,6 +83,7 @@ def _run(
     out: np.ndarray | None,
     product: np.ndarray | None,
 ) -> None:
+    """Pad the operands, and call the kernel on each part of `values`."""
     (size, used), lanes = thin.shape, _lanes(thin)
     if size != values.shape[1]:
         raise ValueError(f"Can't multiply shapes {values.shape} and {thin.shape}.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import repeat
+from itertools import chain, repeat
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -52,16 +52,19 @@ def _usable_cores() -> int:
     return int(cpu_count())
 
 
+@cache
+def _deciding_libraries() -> list[LibController]:
+    """NumPy's own BLAS, if its wheel brought one: other packages may have limited theirs."""
+    libraries = [*chain(*_threaded_libraries())]
+    return [library for library in libraries if "numpy" in library.filepath] or libraries
+
+
 def _limit_in_force() -> int:
-    shared, per_thread = _threaded_libraries()
-    if libraries := shared + per_thread:
-        # NumPy's wheels bring their own. Other packages may limit theirs for other reasons.
-        own = [library for library in libraries if "numpy" in library.filepath]
-        return min(library.get_num_threads() for library in own or libraries)
-    settings = (os.environ.get(name, "") for name in _LIMIT_VARIABLES)
-    return min(
-        [_usable_cores(), *(int(text) for text in settings if text.isdecimal() and int(text))]
-    )
+    if libraries := _deciding_libraries():
+        return min(library.get_num_threads() for library in libraries)
+    settings = [os.environ.get(name, "") for name in _LIMIT_VARIABLES]
+    limits = [int(text) for text in settings if text.isdecimal()]
+    return min([_usable_cores(), *filter(None, limits)])
 
 
 def _set_counts(libraries: list[LibController], counts: Iterable[int]) -> list[int]:

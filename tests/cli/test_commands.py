@@ -137,6 +137,9 @@ def test_workers_of_a_cluster_read_the_shards():
         flags = f"-k 2 --scheduler {cluster.scheduler_address}"
         run(f"reduce 'in/*.npy' -o scores.npy --checkpoint saved {flags}")
         run(f"reduce 'in/*.npy' -o out/ {flags}")
+        run(f"reduce 'in/*.npy' -o table.csv --diagnostics {flags}")
+    errors = (exact_scores(X, 8)[:, 2:] ** 2).sum(axis=1)
+    assert_allclose(pd.read_csv("table.csv").squared_error, errors)
     assert_allclose(np.load("scores.npy"), exact_scores(X, 2), atol=1e-9)
     assert_allclose(np.load("out/part-2.npy"), exact_scores(X, 2)[200:], atol=1e-9)
 

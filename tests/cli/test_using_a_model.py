@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 from commands import exact_scores, in_empty_folder, matrix, refusal, run, save_shards  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -82,6 +83,12 @@ def test_diagnostics_follow_the_scores_in_full_precision(flags, whiten):
     assert list(table) == ["id", *scores, "hotelling_t2", "squared_error"]
     assert_allclose(table.hotelling_t2, (SCORES**2 / VARIANCES)[:, :3].sum(axis=1))
     assert_allclose(table.squared_error, (SCORES[:, 3:] ** 2).sum(axis=1))
+
+
+def test_sparse_input_has_diagnostics_too():
+    scipy.sparse.save_npz("sparse.npz", scipy.sparse.csr_array(X))
+    run("transform model.npz sparse.npz --diagnostics -o s.csv")
+    assert_allclose(pd.read_csv("s.csv").squared_error, (SCORES[:, 3:] ** 2).sum(axis=1))
 
 
 @pytest.mark.parametrize("flag", ["--normalize", "--diagnostics", "--vector-column v", "-k 2"])

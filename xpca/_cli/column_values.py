@@ -1,6 +1,7 @@
 """The number for each column that `--feature-weight` or `--scale-by` names."""
 
 import csv
+import os
 from collections import Counter
 from collections.abc import Sequence
 
@@ -17,7 +18,7 @@ _BOOLEANS = {"true": "1", "false": "0"}
 
 def column_values(flag: str, name: str, reader: FilesReader) -> np.ndarray:
     """From the file `name`, or else from what the input stores under that name for its columns."""
-    if exists(name):
+    if exists(name) and not os.path.isdir(name):
         return _from_file(name, reader.layout.names, reader.layout.n_columns)
     try:
         return reader.column_property(name)

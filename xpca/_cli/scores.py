@@ -17,11 +17,10 @@ class WrittenScores:
     """A `RowMap` of `width` scores. With `diagnostics`, those columns follow them."""
 
     def __init__(self, model: Model, normalize: bool, diagnostics: bool) -> None:
-        self._maps = [Scores(model), *(kind(model) for kind in DIAGNOSTICS.values() if diagnostics)]
+        scores = Scores(model)
+        self.width, self.check, self.dtype = scores.width, scores.check, scores.dtype
+        self._maps = [scores, *(kind(model) for kind in DIAGNOSTICS.values() if diagnostics)]
         self._normalize = normalize
-        self.width, self.check, self.dtype = (
-            getattr(self._maps[0], name) for name in ("width", "check", "dtype")
-        )
 
     def __call__(self, block: Block) -> np.ndarray:
         scores, *others = (CPU.asarray(row_map(block)) for row_map in self._maps)

@@ -19,7 +19,9 @@ _PANEL_BYTES = 6 * CACHE_LINE
 # Rows between gathering and scattering, so that each has the cache to itself for a while.
 _TILE_ROWS = 2048
 # Entries between fetching a dense row and using it: enough to cover the last-level cache's delay.
-_AHEAD = 16
+_AHEAD = 32
+# The entries themselves come from main memory, so they are fetched earlier still.
+_ENTRIES_AHEAD = 256
 # Independent sums of vectors, so that an addition need not wait for the one before.
 _CHAINS = 4
 
@@ -225,6 +227,8 @@ def _gather(matrix: _Matrix, row: Value, last: Value, thin: _Dense) -> list[Valu
     sums, middle = thin.zeros() * n_chains, start + ((stop - start) & -n_chains)
     for step, span in {1: (middle, stop), n_chains: (start, middle)}.items():
         with matrix.code.loop(*span, step, carry=sums) as entry:
+            for array in (matrix.indices, matrix.data):
+                array.prefetch(entry + _ENTRIES_AHEAD)
             for chain in range(step):
                 column, value = thin.entry(matrix, entry + chain, last)
                 for k, vector in enumerate(thin.read(column), chain * n_vectors):

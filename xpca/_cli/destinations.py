@@ -63,7 +63,10 @@ def _is_folder(output: str) -> bool:
 
 
 def settle_format(paths: Sequence[str], reading: Flags, writing: Flags) -> None:
-    """Where `--format` can be the output's, it leaves alone inputs whose names say theirs."""
+    """Decide whether `--format` means the inputs, the output or both.
+
+    It means the output if it can. It then means the inputs only if their names say no format.
+    """
     name, output = reading["format"], writing["output"]
     is_free = name in KINDS and not writing["output_format"]
     if is_free and (_is_folder(output) or kind_of(output) == name):
@@ -94,11 +97,10 @@ class Destination(ABC):
 
     def write(self, model: Model) -> None:
         job, source = self.job, self.job.source()
-        row_map: RowMap = (
-            Inverse(model)
-            if self.inverse
-            else WrittenScores(model, self.normalize, self.diagnostics)
-        )
+        if self.inverse:
+            row_map: RowMap = Inverse(model)
+        else:
+            row_map = WrittenScores(model, self.normalize, self.diagnostics)
         row_map.check(source)
         names = model.names if self.inverse else score_names(row_map.width)
         form = self._format(row_map.width, row_map.dtype(source), names)
@@ -126,12 +128,10 @@ class Destination(ABC):
         """Overflow shows as the rows are written, but underflow would silently give zeros."""
         if self.inverse:
             size = max(math.sqrt(model.column_variances.max()), np.abs(model.mean).max())
+        elif model.options.whiten or self.normalize:
+            size = 1
         else:
-            size = (
-                1
-                if model.options.whiten or self.normalize
-                else math.sqrt(model.variances.max(initial=0))
-            )
+            size = math.sqrt(model.variances.max(initial=0))
         if self.writing["dtype"] and 0 < size < float(np.finfo(dtype).smallest_normal):
             raise InputError(
                 f"The results are about {size:.1e} in size, too small for {dtype}. "
@@ -182,9 +182,8 @@ class _Folder(Destination):
 
     def _default_kind(self) -> str:
         """The first input's format, if it can be written and can hold the results."""
-        kind = kind_of(self.job.reader.paths[0]) or (
-            "parquet" if self.job.reader.carried else "npy"
-        )
+        reader = self.job.reader
+        kind = kind_of(reader.paths[0]) or ("parquet" if reader.carried else "npy")
         needs_parquet = self.writing["vector_column"] or (self.diagnostics and kind == "npy")
         return "parquet" if needs_parquet else kind
 

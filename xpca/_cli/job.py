@@ -30,12 +30,12 @@ from xpca._sources import Source, open_source
 from xpca._sources.files import Files, FilesReader, open_files
 from xpca._sources.urls import is_url
 
-# In the log of a long job the shape should come at once. A short one that fails gives one line.
+# A job this large prints its summary as it goes. A smaller one waits, so a failure is one line.
 _LONG_JOB_BYTES = 256 << 20
 
 
 class Job(ExitStack):
-    """Opening it checks every shard's header.
+    """A command's inputs and its summary. Opening it checks every shard's header.
 
     Tables give the columns that `model` was fitted on, or those of its scores if `of_scores`.
     """
@@ -184,9 +184,9 @@ class Job(ExitStack):
 
     def identity(self, fitting: Flags | None = None) -> JobIdentity:
         """All that reading these inputs depends on, and with `fitting`, all that a fit does."""
-        chosen = _not_at_default(self.files) | (
-            _not_at_default(self.options(fitting)) if fitting else {}
-        )
+        chosen = _not_at_default(self.files)
+        if fitting:
+            chosen |= _not_at_default(self.options(fitting))
         del chosen["paths"]
         given, stamps = self.reader.paths, self.reader.stamps
         paths = [path if is_url(path) else os.path.realpath(path) for path in given]

@@ -16,7 +16,7 @@ from xpca._sources.base import Block, Work
 from xpca._sources.files.arrow import POOL, number_column, text_column
 
 _LARGEST_GROUP_BYTES = 64 << 20
-_GROUPS_PER_BUDGET = 24
+_CHUNK_BYTES = 64 << 10
 # A row group is held as blocks, as columns and as pages.
 _GROUP_COPIES = 3
 # Encoding text touches this much of Arrow's own allocator, however little of it is in use.
@@ -57,16 +57,12 @@ class _Table(Format):
 
     def _joined(self, numbers: np.ndarray, others: pa.Table) -> pa.Table:
         if self.vector_column:
-            columns = [
-                pa.FixedSizeListArray.from_arrays(number_column(numbers.ravel()), self.width)
-            ]
+            own = [pa.FixedSizeListArray.from_arrays(number_column(numbers.ravel()), self.width)]
         else:
-            columns = list(map(number_column, np.ascontiguousarray(numbers.T)))
-        names, place = others.column_names, len(self.carried or ())
-        names[place:place] = self._number_names
-        return pa.Table.from_arrays(
-            [*others.columns[:place], *columns, *others.columns[place:]], names
-        )
+            own = list(map(number_column, np.ascontiguousarray(numbers.T)))
+        columns, names, place = others.columns, others.column_names, len(self.carried or ())
+        columns[place:place], names[place:place] = own, self._number_names
+        return pa.Table.from_arrays(columns, names)
 
     def _empty(self) -> pa.Table:
         """A table of no rows, which shows before any work whether the columns can be written."""
@@ -89,7 +85,9 @@ class _Table(Format):
 class Parquet(_Table):
     @property
     def _group_bytes(self) -> float:
-        return min(_LARGEST_GROUP_BYTES, self.budget / _GROUPS_PER_BUDGET)
+        """Small groups leave room for reading, but many columns need larger ones for the footer."""
+        wanted = max(self.budget / 24, self.width * _CHUNK_BYTES)
+        return min(wanted, self.budget / 12, _LARGEST_GROUP_BYTES)
 
     def encode(self, rows: np.ndarray, block: Block) -> _Rows:
         return self._split(rows, block)

@@ -88,6 +88,7 @@ def test_solvers_import_only_what_is_on_their_allowlist():
     allowed = (
         *("collections.abc.", "contextlib.", "functools.", "itertools.", "operator.", "typing."),
         *("numpy", "xpca._accuracy.", "xpca._types.", "xpca._solvers.", "xpca._backend.to_numpy"),
+        "xpca._backend.backend_of",
         *("xpca._operators.base.", "xpca._operators.held.", "xpca._operators.orthonormal."),
     )
     names = {name for path in SOURCES if part_of(path) == "_solvers" for name in imports_of(path)}

@@ -25,16 +25,19 @@ from xpca._operators.prepared import prepared
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.steps import BlockSteps
 from xpca._operators.sums import Arithmetic, is_low_precision
+from xpca._operators.tiles import require_finite
 from xpca._operators.work import mapping_work, moments_work
 from xpca._options import Options
 from xpca._solvers import EIGH, SOLVERS, SVD
-from xpca._sources import Layout, Source, open_source
+from xpca._sources import Block, Layout, Source, open_source
 from xpca._sources.local import LocalSource
 from xpca._sources.schedule import least_bytes
-from xpca._types import Float
+from xpca._types import Array, Float
 
 _FLOAT64 = Arithmetic("float64")
 _FEWEST_PENDING_ROWS = 256
+# Enough rows for the rounding of a low-precision pass to average out.
+_GATHERED_BYTES = 128 << 20
 # Values between this and its inverse have squares that are far within float64's range.
 _ORDINARY = 1e100
 # Later batches change the axes, and with them the bounds.
@@ -72,6 +75,9 @@ class Accumulated:
         budget.require(needed, "The d × d covariance of batches", remedy)
         if _is_small(source, options) and budget.allows(2 * needed) and (copy := _copied(rows)):
             return cls(None, columns, options, copy)
+        gathers = layout.single_pass and layout.dtype == "float32" and _is_plain(source)
+        if gathers and budget.allows(needed + 2 * _GATHERED_BYTES):
+            return cls(_gathered_moments(rows, options), columns, options)
         return cls(_batch_moments(rows, options), columns, options)
 
     @classmethod
@@ -134,11 +140,41 @@ def _pending_rows(n_columns: int) -> int:
     return max(n_columns, _FEWEST_PENDING_ROWS)
 
 
+def _is_plain(source: Source) -> bool:
+    """Whether its blocks are dense NumPy arrays in this process, without weights."""
+    is_local = isinstance(source, LocalSource) and source.resources.backend is CPU
+    return is_local and source.weights is None and source.layout.density is None
+
+
 def _is_small(source: Source, options: Options) -> bool:
-    layout = source.layout
-    is_plain = isinstance(source, LocalSource) and source.weights is None and layout.density is None
-    is_short = (layout.n_rows or math.inf) < _pending_rows(layout.n_columns) / 2
-    return is_plain and is_short and source.resources.backend is CPU and options.solver != "svd"
+    is_short = (source.layout.n_rows or math.inf) < _pending_rows(source.layout.n_columns) / 2
+    return is_short and _is_plain(source) and options.solver != "svd"
+
+
+def _gathered_moments(source: Source, options: Options) -> Moments | None:
+    """Of rows that can be read only once, gathered into batches that can be read again."""
+    total: Moments | None = None
+    parts: list[Array] = []
+
+    def add_parts() -> None:
+        nonlocal total
+        total = _sum(total, _batch_moments(open_source(parts.copy()), options))
+        parts.clear()
+
+    def checked(block: Block) -> Array:
+        if not np.isfinite(block.values).all():
+            require_finite(block, source.layout.names)
+        return block.values
+
+    def gather(block: Block, values: Array) -> None:
+        parts.append(values)
+        if sum(part.nbytes for part in parts) >= _GATHERED_BYTES:
+            add_parts()
+
+    source.map(checked, gather, mapping_work(source, 1, "float32"))
+    if parts:
+        add_parts()
+    return total
 
 
 def _copied(source: Source) -> tuple[np.ndarray, ...]:

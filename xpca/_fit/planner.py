@@ -26,8 +26,9 @@ STORED_COLUMNS = 256
 _TINY = 3e7
 # The worst case of a sum this short is hardly above what probes would show.
 _SHORT_SUM = 4096
-# Under this, even looking for a CPU's low-precision product costs more than it could save.
+# A pass this short can't repay a compiled kernel, and the compiler takes this much memory.
 _SMALL_SECONDS = 5e-3
+_COMPILER_BYTES = 85e6
 # float32 products reach residuals down to about this many ε.
 _TIGHTEST_FLOAT32_TOL = 100
 # 16-bit operands err by about this share of a column's spread.
@@ -256,8 +257,7 @@ class Planner:
         plain = route
         if self._backend.is_host and self._side(route)[0].layout.n_columns <= _NARROW_COLUMNS:
             plain = self.in_float64(route, route.reason)
-        is_small = self._backend.is_host and self._pass_seconds(plain) < _SMALL_SECONDS
-        if precision == "full" or (precision == "auto" and is_small):
+        if precision == "full" or (precision == "auto" and not self._can_afford_compiler(plain)):
             return plain
         if self._layout.density is not None or (product := self._backend.low_precision) is None:
             return plain
@@ -271,6 +271,13 @@ class Planner:
         least_gain = _LEAST_REFINING_GAIN if refinements else product.least_gain_seconds
         wanted = precision == "mixed" or self._seconds(plain) - self._seconds(low) > least_gain
         return low if wanted and self._fits(low) else plain
+
+    def _can_afford_compiler(self, route: Route) -> bool:
+        """Even looking for a CPU's low-precision product loads LLVM."""
+        if not self._backend.is_host:
+            return True
+        is_long = self._pass_seconds(route) > _SMALL_SECONDS
+        return is_long and self.source.resources.budget.allows(self._bytes(route) + _COMPILER_BYTES)
 
     def is_exact(self) -> bool:
         """Whether the low-precision product rounds nothing."""

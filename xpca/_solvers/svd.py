@@ -7,7 +7,7 @@ variances. C itself is never formed, which keeps the small variances that squari
 import numpy as np
 
 from xpca._accuracy import Goal, Pairs
-from xpca._backend import to_numpy
+from xpca._backend import backend_of, to_numpy
 from xpca._operators.held import Factor
 from xpca._solvers.residuals import with_errors
 from xpca._types import Array
@@ -21,16 +21,19 @@ def svd(operator: Factor, goal: Goal) -> Pairs:
     spectrum = to_numpy(singular) ** 2
     count = goal.count(spectrum)
     values, vectors = spectrum[:count], axes[:count, :].mT
-    pairs = with_errors(operator, values, vectors)
-    if (pairs.solver_errors.residual > goal.target(values)).any():
-        pairs = with_errors(operator, values, _without_larger_axes(operator, values, vectors))
+    images = operator.multiply(vectors)
+    pairs = with_errors(operator, values, vectors, images)
+    room = goal.allowed(values, values[0]).residual - pairs.rounding_errors.residual
+    if (pairs.solver_errors.residual > room / 2).any():
+        pairs = with_errors(operator, values, *_without_larger_axes(values, vectors, images))
     # The SVD is backward stable, so its values are far better than their residuals show.
     return pairs._replace(solver_errors=pairs.solver_errors._replace(value=np.zeros(count)))
 
 
-def _without_larger_axes(operator: Factor, values: np.ndarray, vectors: Array) -> Array:
+def _without_larger_axes(values: np.ndarray, vectors: Array, images: Array) -> tuple[Array, Array]:
     """LAPACK leaves some tens of ε of a large axis in a small one, whose residual shows that."""
-    couplings = to_numpy(vectors.mT @ operator.multiply(vectors))
-    gaps = values[:, None] - values
+    large = slice(0, int(np.count_nonzero(values > _LARGE * values[0])))
+    couplings, gaps = to_numpy(vectors[:, large].mT @ images), values[large, None] - values
     parts = np.divide(couplings, gaps, out=np.zeros_like(gaps), where=gaps > _LARGE * values[0])
-    return vectors - vectors @ operator.backend.asarray(parts)
+    parts = backend_of(vectors).asarray(parts)
+    return vectors - vectors[:, large] @ parts, images - images[:, large] @ parts

@@ -15,6 +15,7 @@ def _vectors(request, monkeypatch):
         pytest.skip("this CPU has no AVX2")
     mask_features(monkeypatch, request.param)
     monkeypatch.setattr(backend, "_COMPILED_FROM_VALUES", 0)
+    monkeypatch.setattr(backend, "_ITERATED_FROM_VALUES", 0)
 
 
 def problems(rng, stored, dtype, by_row):

@@ -35,7 +35,9 @@ _SPIN_SECONDS = 0.05
 # BLAS itself keeps work this small on one thread.
 _UNTHREADED_SECONDS = 4e-6
 # Smaller blocks belong to jobs that would not repay loading LLVM and compiling a kernel.
-_COMPILED_FROM_VALUES = 1 << 20
+_COMPILED_FROM_VALUES = 1 << 22
+# An iteration calls its kernel many times, which repays it sooner.
+_ITERATED_FROM_VALUES = 1 << 20
 # A smaller block of a solver's basis stays in cache, where BLAS is as fast.
 _COMPILED_FROM_BLOCK = 1 << 19
 # The sizes of matrix at which our eigensolver gains, against LAPACK on one core.
@@ -139,8 +141,7 @@ class CpuBackend(Backend):
         return cut(values, shift, dtype, rows)
 
     def shifted(self, values: Array, shift: Array | None, dtype: Float) -> Operand | None:
-        # A single product has less to gain from a kernel than the many of an iteration.
-        if values.size >= 4 * _COMPILED_FROM_VALUES and _suits_thin_kernel(values):
+        if _suits_thin_kernel(values, _COMPILED_FROM_VALUES):
             return thin_products.ShiftedOperand(values, shift, dtype)
         return None
 
@@ -154,14 +155,14 @@ class CpuBackend(Backend):
     ) -> tuple[Array, Array] | None:
         if sparse.suits_kernels(values) and (shift is None or not shift.any()):
             return sparse_kernels.normal_product(values, thin, centre, weights)
-        if _suits_thin_kernel(values):
+        if _suits_thin_kernel(values, _ITERATED_FROM_VALUES):
             return thin_products.normal_product(values, shift, thin, centre, weights)
         return None
 
     def short_sums(
         self, values: Array, shift: Array | None, weights: Array | None, dtype: Float
     ) -> tuple[Array, Array]:
-        if _suits_kernels(values):
+        if _suits_kernels(values, _COMPILED_FROM_VALUES):
             if weights is not None:
                 return column_sums(values, shift, np.sqrt(weights, dtype=np.float64), np.float64)
             real = np.result_type(dtype, dtype if shift is None else shift).type
@@ -227,13 +228,12 @@ class CpuBackend(Backend):
         return self.leading_eigh(matrix, count)
 
 
-def _suits_kernels(values: Array) -> bool:
-    large = isinstance(values, np.ndarray) and values.size >= _COMPILED_FROM_VALUES
-    return large and jit.has(jit.AVX2)
+def _suits_kernels(values: Array, fewest: int) -> bool:
+    return isinstance(values, np.ndarray) and values.size >= fewest and jit.has(jit.AVX2)
 
 
-def _suits_thin_kernel(values: Array) -> bool:
-    return min(values.shape) >= thin_products.SIDE // 2 and _suits_kernels(values)
+def _suits_thin_kernel(values: Array, fewest: int) -> bool:
+    return min(values.shape) >= thin_products.SIDE // 2 and _suits_kernels(values, fewest)
 
 
 def _suits_block_kernel(size: int, columns: np.ndarray) -> bool:

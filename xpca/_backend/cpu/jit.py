@@ -82,6 +82,7 @@ def is_plain(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8
 
 
+@cache
 def _type(dtype: np.dtype, lanes: int = 1) -> str:
     bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
     scalar = _FLOATS[dtype.itemsize] if dtype.kind == "f" else f"i{bits}"

@@ -114,7 +114,7 @@ def test_what_reaches_the_client_does_not_grow_with_the_rows(client, monkeypatch
     results, result_of = [], distributed.Future.result
     monkeypatch.setattr(distributed.Future, "result", recorded)
     for n_rows in (4000, 60_000):
-        assert received(n_rows) == pytest.approx(8 * 64 * (64 + 3), abs=1000)
+        assert received(n_rows) == pytest.approx(8 * 64 * (64 + 9), abs=1000)
 
 
 @pytest.mark.parametrize("scheduler", [None, "threads"], ids=["cluster", "threads"])

@@ -6,8 +6,11 @@ under a mapping kills the process.
 
 from __future__ import annotations
 
+import io
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import IO
 
 import numpy as np
@@ -18,14 +21,18 @@ from xpca._sources.files.errors import FileError
 from xpca._sources.files.input_file import InputFile
 from xpca._sources.sliced import Sample, SlicedReader
 
-# A block of a matrix that is stored by columns takes one short read for each column.
-_SCATTERED_COST = 4
+# A block of a matrix that is stored by columns takes a read for each column. Reads of this length
+# repay the call. But the allocator reuses the memory of blocks only up to a size.
+_SCATTERED_COST = 2
+_WORTHWHILE_READ = 16 << 10
+_LARGEST_REUSED = 31 << 20
 # A sample is made of runs of rows: long enough to be worth a read, and many enough to be fair.
 _RUN_BYTES = 64 << 10
 _FEWEST_RUNS = 256
 # Reading through a gap this long is faster than skipping it: on a disk, and at a URL.
-_SKIPPED_BYTES = 16 << 10, 4 << 20
+_SKIPPED_BYTES = _WORTHWHILE_READ, 4 << 20
 _SCAN_BYTES = 1 << 20
+_LONGEST_READ = 1 << 30  # Systems cut longer ones short.
 
 
 class RawReader(SlicedReader, FormatReader):
@@ -49,6 +56,9 @@ class RawReader(SlicedReader, FormatReader):
                 f"The file is truncated: its header promises {n_rows:,} × {n_columns:,} values in "
                 f"{needed:,} bytes, but it has {file.size:,}. Write or copy it again."
             )
+        if by_columns:
+            fitting = _LARGEST_REUSED // self.layout.row_bytes
+            self.natural_rows = int(min(_WORTHWHILE_READ // dtype.itemsize, fitting))
         if by_columns and file.is_remote:
             self.whole_only = "copy it to a disk, or save it by rows"
 
@@ -59,14 +69,17 @@ class RawReader(SlicedReader, FormatReader):
     def _rows(self, stream: IO[bytes], start: int, stop: int) -> np.ndarray:
         n_rows, width = self.shape
         if self.by_columns and stop - start < n_rows:
-            return self._read(stream, range(start, n_rows * width, n_rows), stop - start).T
-        values = self._read(stream, [start * width], (stop - start) * width)
+            return self._read(stream, start, stop - start, width, n_rows).T
+        values = self._read(stream, start * width, (stop - start) * width)
         return self.decoded(values.reshape((-1, width), order="F" if self.by_columns else "C"))
 
-    def _read(self, stream: IO[bytes], starts: Sequence[int], length: int) -> np.ndarray:
-        """A row of `length` stored values from each of `starts`."""
-        runs, size = np.empty((len(starts), length), self.dtype), self.dtype.itemsize
-        read_runs(stream, (self.offset + start * size for start in starts), runs)
+    def _read(
+        self, stream: IO[bytes], start: int, length: int, count: int = 1, step: int = 1
+    ) -> np.ndarray:
+        """`count` runs of `length` stored values, from `start` and every `step` values after it."""
+        runs, size = np.empty((count, length), self.dtype), self.dtype.itemsize
+        first = self.offset + start * size
+        read_runs(stream, range(first, first + count * step * size, step * size), runs)
         return runs.astype(block_type(self.dtype), copy=False)
 
     def stored_columns(self, start: int, count: int) -> np.ndarray:
@@ -75,10 +88,10 @@ class RawReader(SlicedReader, FormatReader):
         count = min(count, width - start)
         with self.file.open() as stream:
             if width - count > _SKIPPED_BYTES[self.file.is_remote] / self.dtype.itemsize:
-                return self._read(stream, range(start, n_rows * width, width), count)
+                return self._read(stream, start, count, n_rows, width)
             columns, step = np.empty((n_rows, count), self.dtype), max(1, _SCAN_BYTES // width)
             for row in range(0, n_rows, step):
-                rows = self._read(stream, [row * width], min(step, n_rows - row) * width)
+                rows = self._read(stream, row * width, min(step, n_rows - row) * width)
                 columns[row : row + step] = rows.reshape(-1, width)[:, start : start + count]
             return columns
 
@@ -117,9 +130,15 @@ class RawReader(SlicedReader, FormatReader):
         return Sample(self, step, max(1, int(run)))
 
 
-def read_runs(stream: IO[bytes], offsets: Iterable[int], runs: np.ndarray) -> None:
+def read_runs(stream: IO[bytes], offsets: range, runs: np.ndarray) -> None:
     """Fill each row of `runs` with the bytes at its offset."""
-    for offset, run in zip(offsets, runs.view(np.uint8), strict=True):
+    rows = runs.view(np.uint8)
+    if isinstance(stream, io.FileIO) and hasattr(os, "preadv"):
+        # One call for each run, and no Python between them.
+        counts = map(os.preadv, repeat(stream.fileno()), zip(rows), offsets)
+        if rows.shape[1] < _LONGEST_READ and sum(counts) == rows.size:
+            return
+    for offset, run in zip(offsets, rows, strict=True):
         stream.seek(offset)
         while (count := stream.readinto(run)) != len(run):  # type: ignore[attr-defined]
             if not count:

@@ -67,8 +67,9 @@ class ColumnsReader(ParquetReader):
             first, columns = 0, self.columns
             for others in parquet.iter_batches(rows, groups, columns.others, use_threads=False):
                 values = columns.empty(len(others))
-                starts = range(first, columns.width * count, count)
-                read_runs(spill, (start * values.itemsize for start in starts), values.T)
+                size = values.itemsize
+                offsets = range(first * size, columns.width * count * size, count * size)
+                read_runs(spill, offsets, values.T)
                 block = Block(values, start + first)
                 yield columns.completed(block, pa.Table.from_batches([others]))
                 first += len(others)

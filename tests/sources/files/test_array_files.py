@@ -199,3 +199,13 @@ def test_an_option_that_does_not_apply_is_refused(tmp_path, option):
     np.save(tmp_path / "x.npy", matrix())
     with pytest.raises(ValueError, match=next(iter(option))):
         read(tmp_path / "x.npy", **option)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"(40, 5)", b"(40, 5#"), (b"(40, 5)", b"(-4, 5)"), (b"'<f8'", b"[<f8'")]
+)
+def test_a_damaged_header_is_named(tmp_path, old, new):
+    np.save(path := tmp_path / "x.npy", matrix())
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(ValueError, match=r"x\.npy: .*(damaged|impossible shape)"):
+        read(path)

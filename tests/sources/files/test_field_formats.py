@@ -147,3 +147,10 @@ def test_streamed_entries_must_stay_in_order_and_all_be_there(tmp_path):
         (tmp_path / "x.mtx").write_text(text + end)
         with pytest.raises(ValueError, match=message):
             read_all(open_files(Files(tmp_path / "x.mtx"), memory=5_000_000), 100)
+
+
+def test_the_lists_beside_a_plink_file_are_inputs_too(tmp_path, genotypes):
+    before = open_files(Files(tmp_path / "x.bed"))
+    assert {*before.storage.paths} == {str(path) for path in tmp_path.iterdir()}
+    (tmp_path / "x.bim").write_text((tmp_path / "x.bim").read_text().replace("rs", "snp"))
+    assert open_files(Files(tmp_path / "x.bed")).stamps != before.stamps

@@ -130,6 +130,7 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(table, text, message, 
         ('n,a\nx,1.5\ny,2.5\n"z,1\n', "Line 4 never ends"),
         (" 1.0 -2.0\n-1.0  2.0\n", "aligned with spaces"),
         ("a,b\n", "no rows"),
+        ('a, n\r\n1.5\r\r, "b, c"\r.5, d\r\r', "mixes kinds of line end"),
         ("a,b\nx,y\nz,w\n", "None of its columns"),
     ],
 )

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 POOL = pa.system_memory_pool()
-"""Arrow's own allocator can't reuse what NumPy has freed, and keeps megabytes for each thread."""
+"""For writing. The readers use Arrow's own pool, as their aligned buffers fragment the heap."""
 
 
 def fill(values: np.ndarray, table: pa.Table) -> np.ndarray:
     """`values`, holding the floats of `table`, with NaN for nulls."""
     start = 0
     for batch in filter(len, table.to_batches()):
-        tensor = batch.to_tensor(null_to_nan=True, row_major=False, memory_pool=POOL)
+        tensor = batch.to_tensor(null_to_nan=True, row_major=False)
         values[start : start + len(batch)] = tensor.to_numpy()
         start += len(batch)
     return values

@@ -52,6 +52,7 @@ class InputFile:
         if not (self.is_folder or stat.S_ISREG(mode)):
             raise InputError(f"{path}: A pipe or device can't be read twice. Save it to a file.")
         self.version = self._current_version()
+        self.companions: list[InputFile] = []
 
     @property
     def size(self) -> int:
@@ -60,7 +61,7 @@ class InputFile:
     @property
     def stamp(self) -> str:
         """Text that is the same in another process while the file is unchanged."""
-        return digest(self.version[:3])
+        return digest([file.version[:3] for file in (self, *self.companions)])
 
     def open(self) -> BinaryIO:
         return open(self.location, "rb", buffering=0)
@@ -83,7 +84,11 @@ class InputFile:
             yield from (line.decode().removeprefix("\ufeff") for line in stream)
 
     def beside(self, location: str) -> InputFile:
-        """Another file in the same store."""
+        """A file in the same store that belongs to this one, such as a list of its rows' names."""
+        self.companions.append(self._other(location))
+        return self.companions[-1]
+
+    def _other(self, location: str) -> InputFile:
         return InputFile(location)
 
     def _current_version(self) -> Version:

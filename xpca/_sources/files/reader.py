@@ -11,7 +11,7 @@ import numpy as np
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget
-from xpca._sources.base import Block, Layout, Loader, Reader
+from xpca._sources.base import Block, Layout, Loader, Reader, Storage
 from xpca._sources.files.base import COPY_SECONDS
 from xpca._sources.files.shard import Shard
 
@@ -46,6 +46,11 @@ class FilesReader(Reader):
         self.natural_rows = natural if total >= 2 * CPU.threads * natural else 0
         weights = [shard.weights for shard in shards if shard.weights is not None]
         self.weights = np.concatenate(weights) if len(weights) == len(shards) else None
+
+    @property
+    def storage(self) -> Storage:
+        companions = (file.path for shard in self.shards for file in shard.file.companions)
+        return super().storage._replace(paths=(*self.paths, *companions))
 
     @property
     def stamps(self) -> dict[str, str]:

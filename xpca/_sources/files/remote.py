@@ -107,14 +107,14 @@ class RemoteFile(InputFile):
     def __init__(self, url: str, budget_bytes: int) -> None:
         self.location, self.path = url, redacted(url)
         self.is_folder = RemoteFolders(url).is_folder(url)
-        self.version = self._current_version()
+        self.version, self.companions = self._current_version(), []
         copies = _RANGE_COPIES * _RANGES_AHEAD
         fitting = int(_SHARE_OF_BUDGET * budget_bytes / copies)
         self._range_bytes = max(_SHORTEST_RANGE, min(_LONGEST_RANGE, fitting))
         self.buffer_bytes = min(copies * self._range_bytes, _RANGE_COPIES * self.size)
         self._budget_bytes = budget_bytes
 
-    def beside(self, location: str) -> InputFile:
+    def _other(self, location: str) -> InputFile:
         return RemoteFile(location, self._budget_bytes)
 
     def open(self) -> BinaryIO:

@@ -156,6 +156,7 @@ class Shard(Reader):
     def values_only(self) -> Shard:
         shard = copy(self)
         shard.reader, shard.labels, shard.carried_schema = self.reader.values_only(), None, None
+        shard._measure()
         return shard
 
     def transposed(self) -> Shard | None:

@@ -19,7 +19,7 @@ from xpca._backend.budget import Budget
 from xpca._errors import Option
 from xpca._sources.base import Block, Layout, Loader
 from xpca._sources.files.arrays.csr import AS_CSR
-from xpca._sources.files.arrow import POOL, as_vector
+from xpca._sources.files.arrow import as_vector
 from xpca._sources.files.base import (
     DECODE_SECONDS,
     FormatReader,
@@ -110,7 +110,6 @@ class _SortedEntries(FormatReader):
                     csv.ReadOptions(column_names=self._fields, use_threads=False),
                     csv.ParseOptions(delimiter=" "),
                     csv.ConvertOptions(column_types=dict.fromkeys(self._fields, pa.float64())),
-                    POOL,
                 )
                 yield np.array([as_vector(table[name]) for name in ("row", "column", "value")])
 

@@ -11,7 +11,6 @@ from functools import partial
 import pyarrow as pa
 
 from xpca._sources.base import Block, Loader
-from xpca._sources.files.arrow import POOL
 from xpca._sources.files.base import COPY_SECONDS, DECODE_SECONDS, FormatReader, dense_layout
 from xpca._sources.files.errors import FileError
 from xpca._sources.files.input_file import InputFile
@@ -26,6 +25,8 @@ _SHARE_FOR_BATCHES = 1 / 3
 # The kernel maps the neighbours of a page too, up to a huge page on each side.
 _MAPPED_BYTES = 16 << 20
 _SAMPLE_ROWS = 64
+# Each of Arrow's threads would keep the memory that it frees.
+_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def open_file(file: InputFile, request: Request) -> Table:
@@ -59,7 +60,7 @@ class _ArrowTable(TypedTable):
         open_reader = pa.ipc.open_stream if self._is_stream else pa.ipc.open_file
         with self.file.open_for_arrow() as stream:
             pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if self._maps else None
-            yield open_reader(pa.py_buffer(pages) if pages else stream, memory_pool=POOL), pages
+            yield open_reader(pa.py_buffer(pages) if pages else stream, options=_OPTIONS), pages
 
     def runs(self, rows: int) -> Iterator[list[pa.RecordBatch]]:
         """Slices of batches that hold `rows` rows together."""

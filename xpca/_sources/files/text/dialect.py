@@ -56,6 +56,8 @@ def _fields_up_to(length: int) -> Iterator[None]:
     csv.field_size_limit(max(usual, length))
     try:
         yield
+    except csv.Error:  # With no limit on a field, that is all that it refuses.
+        raise FileError("It mixes kinds of line end. Save it again.") from None
     finally:
         csv.field_size_limit(usual)
 

@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from xpca._errors import Message, Option
 from xpca._sources.base import Block, Layout, Loader
-from xpca._sources.files.arrow import POOL, fill, text_column
+from xpca._sources.files.arrow import fill, text_column
 from xpca._sources.files.base import FormatReader
 from xpca._sources.files.errors import FileError, any_of
 from xpca._sources.files.input_file import InputFile
@@ -208,5 +208,4 @@ class DelimitedReader(FormatReader):
                 null_values=list(MISSING),
                 decimal_point=self.form.decimal,
             ),
-            POOL,
         )

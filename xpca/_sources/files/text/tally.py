@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from xpca._errors import Option
-from xpca._sources.files.arrow import POOL, text_column
+from xpca._sources.files.arrow import text_column
 from xpca._sources.files.errors import FileError
 from xpca._sources.files.tables.cells import MISSING, PLAIN_NUMBER
 
@@ -115,6 +115,6 @@ class Tally:
 def _numbers_over_words(cells: pa.ChunkedArray) -> int:
     import pyarrow.compute as pc
 
-    numbers = pc.sum(pc.match_substring_regex(cells, PLAIN_NUMBER, memory_pool=POOL)).as_py()
-    missing = pc.sum(pc.is_in(cells, text_column(list(MISSING)), memory_pool=POOL)).as_py()
+    numbers = pc.sum(pc.match_substring_regex(cells, PLAIN_NUMBER)).as_py()
+    missing = pc.sum(pc.is_in(cells, text_column(list(MISSING)))).as_py()
     return numbers - (len(cells) - missing - numbers)

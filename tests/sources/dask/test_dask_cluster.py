@@ -105,7 +105,10 @@ def test_what_reaches_the_client_does_not_grow_with_the_rows(client, monkeypatch
         results.clear()
         data = da.random.default_rng(0).standard_normal((n_rows, 64), chunks=(2000, 64))
         assert xpca.PCA(4).fit(data).n_samples_ == n_rows
-        return sum(len(pickle.dumps(result)) for result in results)
+        *counts, moments = results
+        assert {type(count) for count in counts} == {int}  # They move the progress bar.
+        assert len(counts) <= 64
+        return len(pickle.dumps(moments))
 
     def recorded(future):
         results.append(result_of(future))

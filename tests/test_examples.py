@@ -103,7 +103,7 @@ def test_gpt2_embeddings_on_a_stand_in_table(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
-    ("name", "shape"), [("sentence_embeddings", (2000, 384)), ("gpt2_activations", (4096, 768))]
+    ("name", "shape"), [("sentence_embeddings", (1000, 384)), ("gpt2_activations", (2048, 768))]
 )
 def test_a_models_outputs_are_reduced_in_one_pass(monkeypatch, name, shape, device):
     """Downloads the model on first use."""

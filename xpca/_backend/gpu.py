@@ -107,7 +107,7 @@ class GpuBackend(Backend):
         product = self.float16_product(self)
         try:
             return product if product.agrees_with_float64() else None
-        except NotImplementedError:
+        except RuntimeError:  # The library has no such product for this card.
             return None
 
     def float16_matmul(self, left: Array, right: Array) -> Array:

@@ -3,6 +3,7 @@
 import gc
 import pickle
 from contextlib import closing
+from importlib.util import find_spec
 
 import backends
 import numpy as np
@@ -191,6 +192,20 @@ def test_dask_chunks_are_worked_on_the_card(cupy, solver, resident):
     assert pca.report_.device == "cuda:0"
     assert isinstance(scores, cupy.ndarray if resident else np.ndarray)
     reference.assert_scores(pca, scores, reference.assert_contract(pca, data, scores=False))
+
+
+def test_cupy_chunks_on_a_cluster_that_cannot_send_them_are_refused(cupy):
+    if any(map(find_spec, ("numba", "rmm"))):
+        pytest.skip("Dask can send CuPy arrays here")
+    distributed, array = map(pytest.importorskip, ("distributed", "dask.array"))
+    chunks = array.ones((100, 4), chunks=50).map_blocks(cupy.asarray, meta=cupy.empty((0, 0)))
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": scheduler}
+    with (
+        distributed.Client(n_workers=1, threads_per_worker=1, **local),
+        pytest.raises(ImportError, match=r"Numba or RMM.*pip install"),
+    ):
+        xpca.PCA(2).fit(chunks)
 
 
 @pytest.mark.parametrize("device", [None, "cpu"])

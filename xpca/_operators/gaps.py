@@ -16,6 +16,7 @@ from xpca._types import BYTES, Array, Float
 
 _NAMED_COLUMNS = 5
 _SWEEPS = 12
+_SAMPLE_ROWS = 16
 # A share of a sparse column's weight that is only the rounding of a difference.
 _NO_WEIGHT = 1e-14
 
@@ -74,9 +75,12 @@ def _observe_block(dtype: Float, block: Block) -> Observed:
             share *= share > _NO_WEIGHT
         else:
             share = mean_of(~gaps)
-        # A second round corrects the first, so that a constant column's mean is exact.
-        mean = np.zeros(n_columns)
-        for _ in range(2):
+        # Each round corrects the last, so that a constant column's mean comes out exact.
+        mean, rounds = np.zeros(n_columns), 2
+        if not sparse and relative is None and n_rows > 4 * _SAMPLE_ROWS:
+            sample = _observe_block(dtype, block._replace(values=values[:_SAMPLE_ROWS, :]))
+            mean, rounds = sample.mean, 1 if sample.weight.all() else 2
+        for _ in range(rounds):
             shift = mean.astype(dtype)
             correction = mean_of(filled(values, shift, dtype), shift)
             mean = shift + correction / np.where(share > 0, share, np.inf)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpca._accuracy import Errors
-from xpca._backend import CPU, backend_of, to_numpy
+from xpca._backend import CPU, backend_of, is_sparse, to_numpy
 from xpca._operators.data import DataOperator
 from xpca._operators.held import Factor, Matrix, factor_drift
 from xpca._operators.moments import Form
@@ -106,9 +106,14 @@ class _BlockLift:
             rows = backend.product_rows(values, self.dtype, thin.shape[1], shift is not None)
             scaled_probes = backend.asarray(probes * factors[:, None], self.dtype)
             parts, probed = [], 0.0
+            has_short_sums = backend.is_host and not is_sparse(values)
             for span, operand in operands(backend, values, shift, self.dtype, rows):
                 parts.append(operand.times(thin))
-                probed = probed + operand.short_transposed_times(scaled_probes[span, :])
+                # This sums down the tile, and the product along it, so their errors are unrelated.
+                multiply = (
+                    operand.transposed_times if has_short_sums else operand.short_transposed_times
+                )
+                probed = probed + wide.asarray(multiply(scaled_probes[span, :]), "float64")
             lifted = backend.scale_rows(
                 backend.stacked(parts), backend.asarray(factors, self.dtype)
             )

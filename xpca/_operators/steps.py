@@ -123,7 +123,13 @@ def filled(values: Array, fill: np.ndarray, dtype: Float) -> Array:
 
 
 def _without_gaps(xp: Any, data: Array, fill: Array) -> Array:
-    return xp.where(xp.isnan(data), fill, data)
+    gaps = xp.isnan(data)
+    if not isinstance(data, np.ndarray):
+        return xp.where(gaps, fill, data)
+    if gaps.any():
+        # Faster than `where`, and keeps the order in memory.
+        np.copyto(data := data.copy("K"), fill, where=gaps)
+    return data
 
 
 def _each_value(values: Array, f: Callable[[Array], Array]) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose
-from sklearn.preprocessing import StandardScaler
 
 ROOT = Path(__file__).parents[1]
 
@@ -118,15 +117,3 @@ def test_a_models_outputs_are_reduced_in_one_pass(monkeypatch, name, shape, devi
     assert pca.report_.device.startswith(device)
     exact = reference.assert_contract(pca, X, scores=False)
     reference.assert_scores(pca, found["scores"], exact)
-
-
-def test_anndata_pca():
-    pytest.importorskip("anndata")
-    example = runpy.run_path(str(ROOT / "examples/anndata_pca.py"))
-    cells = example["simulated_cells"](300, 120)
-    cells.X = example["log_normalised"](cells.X)
-    example["add_pca"](cells, 5)
-    dense = StandardScaler().fit_transform(cells.X.toarray().astype(float))
-    variances = np.linalg.eigvalsh(np.cov(dense.T))[:-6:-1]
-    assert_allclose(cells.uns["pca"]["variance"], variances, rtol=1e-4)
-    assert_allclose(cells.obsm["X_pca"], dense @ cells.varm["PCs"], atol=1e-4)

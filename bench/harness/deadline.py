@@ -27,5 +27,10 @@ def pytest_runtest_call():
     signal.setitimer(signal.ITIMER_REAL, max(_seconds_left(), 0.001))
     try:
         return (yield)
+    except Exception:
+        # An interruption inside a library can come out as any error.
+        if _seconds_left() <= 0:
+            _out_of_time()
+        raise
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -126,7 +126,7 @@ def test_binary_format(race, half_of_the_embeddings, folder, name):
 
 @pytest.mark.parametrize("name", formats.TEXT)
 def test_text_format(race, quick, folder, name):
-    race_format(race, name, formats.TEXT[name], Recipe(200_000, 128, 16).build(name, quick), folder)
+    race_format(race, name, formats.TEXT[name], Recipe(100_000, 128, 16).build(name, quick), folder)
 
 
 @pytest.fixture(scope="module")

@@ -187,7 +187,9 @@ def test_option(race_method, workload, option, value):
 
 @pytest.mark.parametrize("rule", ["mle", "threshold"])
 def test_count_rule(race_method, workload, rule):
-    other = peer("scikit-learn", partial(sklearn_fit, workload.data, "mle"))
+    other = peer(
+        "scikit-learn", partial(sklearn_fit, workload.data, "mle"), once=workload.name == "large"
+    )
     if rule == "threshold":
         other = baseline("all components", partial(xpca_fit, workload.data, None))
     contenders = [ours("xpca", partial(xpca_fit, workload.data, rule)), other]

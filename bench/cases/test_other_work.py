@@ -31,7 +31,9 @@ def test_one_row(race):
     race(TABLE, "transform of one row", **call, about="768 to 64", target=1, rounds=8)
 
 
-@pytest.mark.parametrize("name", ["narrow", "tall", "images", "square"])
+@pytest.mark.parametrize(
+    "name", ["narrow", "tall", "images", pytest.param("square", marks=pytest.mark.thorough)]
+)
 def test_weights(race, quick, name):
     workload = workloads.dense(name, quick)
     data, k = workload.data, workload.k

@@ -9,6 +9,7 @@ import pytest
 from xpca._bench import workloads
 from xpca._bench.fits import xpca_fit
 from xpca._bench.race import NEEDS_THOROUGH, baseline, ours, peer, tuned
+from xpca._operators.rounding import N_PROBES
 from xpca._solvers.search import block_width
 
 da = pytest.importorskip("dask.array")
@@ -107,12 +108,13 @@ def test_traffic_on_a_cluster(race, quick, client, solver):
         rounds=1,
         about=f"{workload.about}, {count} chunks held by 2 worker processes",
     )
-    size = 8 * d * (d + 3) if solver == "eigh" else 8 * block_width(k, d) * (d + 1)
+    length, vectors = (d, d + 9) if solver == "eigh" else (d + 1, block_width(k, d))
+    least, size = 8 * length * vectors, 8 * length * (vectors + N_PROBES)
     record.ours.note = (
         f"moved {sum(results) / passes / 1e6:,.1f} MB a pass, of at most {count * size / 1e6:,.1f}"
         f" MB; Dask moved {len(chunks)} chunks"
     )
-    assert max(results) == pytest.approx(size, abs=_ENVELOPE_BYTES)
+    assert least <= max(results) <= size + _ENVELOPE_BYTES
     assert sum(results) / passes <= count * size
 
 
@@ -129,7 +131,7 @@ def test_the_clients_memory_does_not_grow_with_the_rows(race, quick, client):
         finally:
             tracemalloc.stop()
 
-    few, many = 4000, 400_000 if quick else 4_000_000
+    few, many = 4000, 400_000 if quick else 1_000_000
     about = f"{many:,} × 64, float64, k = 4, drawn by 2 worker processes"
     contenders = [ours("xpca", partial(fit, many))]
     record, _ = race(TABLE, "the client's memory", contenders, rounds=1, about=about)

@@ -108,6 +108,10 @@ class Backend:
         """The context for about `seconds` of work in the calling thread."""
         return nullcontext()
 
+    def part_of_job(self, n_values: float) -> AbstractContextManager[Any]:
+        """The context for one block of a pass over `n_values`, which may repay compiling."""
+        return nullcontext()
+
     def free_bytes(self) -> int:
         return free_host_bytes()
 

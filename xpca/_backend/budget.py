@@ -8,6 +8,9 @@ from numbers import Integral
 from xpca._backend import Backend
 from xpca._errors import InputError, Option
 
+COMPILER_BYTES = 85e6
+"""What loading LLVM adds to a process. Kernels are compiled only where the budget has room."""
+
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 # Asking the system what is free takes longer than a small fit.
 _ALWAYS_FREE = 32 << 20

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from xpca._accuracy import allowed_residual, allowed_variance_error
+from xpca._backend.budget import COMPILER_BYTES
 from xpca._errors import Message, Option
 from xpca._fit import cost
 from xpca._fit.driver import Solution
@@ -26,9 +27,8 @@ STORED_COLUMNS = 256
 _TINY = 3e7
 # The worst case of a sum this short is hardly above what probes would show.
 _SHORT_SUM = 4096
-# A pass this short can't repay a compiled kernel, and the compiler takes this much memory.
+# A pass this short can't repay a compiled kernel.
 _SMALL_SECONDS = 5e-3
-_COMPILER_BYTES = 85e6
 # float32 products reach residuals down to about this many ε.
 _TIGHTEST_FLOAT32_TOL = 100
 # 16-bit operands err by about this share of a column's spread.
@@ -277,7 +277,7 @@ class Planner:
         if not self._backend.is_host:
             return True
         is_long = self._pass_seconds(route) > _SMALL_SECONDS
-        return is_long and self.source.resources.budget.allows(self._bytes(route) + _COMPILER_BYTES)
+        return is_long and self.source.resources.budget.allows(self._bytes(route) + COMPILER_BYTES)
 
     def is_exact(self) -> bool:
         """Whether the low-precision product rounds nothing."""

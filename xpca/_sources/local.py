@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import partial, reduce
 from operator import itemgetter, methodcaller
@@ -15,6 +15,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpca._backend import CPU
+from xpca._backend.budget import COMPILER_BYTES
 from xpca._backend.cpu.memory import aligned
 from xpca._backend.cpu.threads import run_in_order
 from xpca._backend.link import Arrival
@@ -207,14 +208,17 @@ class LocalSource(Source):
     ) -> Finished[T]:
         plan = schedule(reader, self.resources, work, copied=False)
         _keep_on_heap(plan.rows * (reader.loaded_row_bytes + work.row_bytes))
-        tasks = (partial(_apply, f, load) for load in reader.loaders(plan.rows))
+        backend, budget, layout = self.resources.backend, self.resources.budget, self.layout
+        may_compile = budget.stated is None or budget.allows(2 * COMPILER_BYTES)
+        job = partial(backend.part_of_job, (layout.n_rows or 0) * layout.n_columns * may_compile)
+        tasks = (partial(_apply, f, load, job) for load in reader.loaders(plan.rows))
         # Even on one core, a worker thread lets computing overlap with waiting for a disk.
-        waits = self.layout.read_seconds and self.resources.backend.is_host
+        waits = layout.read_seconds and backend.is_host
         if plan.workers > 1 or (waits and self.resources.threaded):
             yield from run_in_order(tasks, plan.workers)
             return
-        seconds = (self.layout.n_rows or math.inf) * work.row_seconds if fitting else math.inf
-        with self.resources.backend.serial_work(seconds):
+        seconds = (layout.n_rows or math.inf) * work.row_seconds if fitting else math.inf
+        with backend.serial_work(seconds):
             yield from (task() for task in tasks)
 
 
@@ -226,9 +230,12 @@ def _keep_on_heap(block_bytes: float) -> None:
     np.empty(int(min(block_bytes, 31 << 20)), np.uint8)
 
 
-def _apply(f: Callable[[Block], T], load: Loader) -> tuple[Block, T]:
+def _apply(
+    f: Callable[[Block], T], load: Loader, job: Callable[[], AbstractContextManager[object]]
+) -> tuple[Block, T]:
     block = load()
-    return block, f(block)
+    with job():
+        return block, f(block)
 
 
 def _applied(f: Callable[[Block], T], blocks: Generator[Block, None, None]) -> Finished[T]:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 
 import numpy as np
@@ -34,7 +35,7 @@ _COLUMN_RUN = 8192
 _SPIN_SECONDS = 0.05
 # BLAS itself keeps work this small on one thread.
 _UNTHREADED_SECONDS = 4e-6
-# Smaller blocks belong to jobs that would not repay loading LLVM and compiling a kernel.
+# A pass over fewer values would not repay loading LLVM and compiling a kernel.
 _COMPILED_FROM_VALUES = 1 << 22
 # An iteration calls its kernel many times, which repays it sooner.
 _ITERATED_FROM_VALUES = 1 << 20
@@ -44,6 +45,8 @@ _COMPILED_FROM_BLOCK = 1 << 19
 _EIGH_SIZES = 256, 3000
 # Up to this many values, NumPy's calls cost more than their work.
 _FEW_VALUES = 1 << 14
+
+_JOB_VALUES = ContextVar("values in the pass that a block belongs to", default=0.0)
 
 
 @cache
@@ -85,6 +88,14 @@ class CpuBackend(Backend):
             return BLAS_THREADS.limited(1)
         # Work of unknown length may be waiting for the user's own code.
         return BLAS_THREADS.spreading() if seconds < math.inf else nullcontext()
+
+    @contextmanager
+    def part_of_job(self, n_values: float) -> Iterator[None]:
+        token = _JOB_VALUES.set(n_values)
+        try:
+            yield
+        finally:
+            _JOB_VALUES.reset(token)
 
     def owns(self, array: Array) -> bool:
         return isinstance(array, np.ndarray)
@@ -229,7 +240,9 @@ class CpuBackend(Backend):
 
 
 def _suits_kernels(values: Array, fewest: int) -> bool:
-    return isinstance(values, np.ndarray) and values.size >= fewest and jit.has(jit.AVX2)
+    if not isinstance(values, np.ndarray) or values.size <= _FEW_VALUES:
+        return False
+    return max(values.size, _JOB_VALUES.get()) >= fewest and jit.has(jit.AVX2)
 
 
 def _suits_thin_kernel(values: Array, fewest: int) -> bool:

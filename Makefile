@@ -7,7 +7,7 @@ OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/d
 DRIVER = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *(1[23]).*/cuda\1/p')
 GPU ?= $(if $(DRIVER),$(if $(OLD_CARD),cuda12,$(DRIVER)))
 CUDA_VENV ?= .venv-cuda
-EXTRAS := dask,hdf5,plot,safetensors,zarr
+EXTRAS := dask,delta,hdf5,netcdf,plot,remote,safetensors,zarr
 
 RUN := $(VENV)/bin/python -m
 ON_STAND_IN := tests/cuda_on_cpu/run

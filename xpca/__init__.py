@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xpca._api.rotation import varimax
     from xpca._sources.files import Files
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["PCA", "Files", "KernelPCA", "ascent", "load", "plot", "varimax"]
 
 # Names load on first use, because importing scikit-learn takes a second.

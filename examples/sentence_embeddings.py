@@ -1,6 +1,6 @@
 """Embed sentences with all-MiniLM-L6-v2, and reduce the 384 dimensions to 64.
 
-The sentences are the summary lines of SciPy's, NumPy's and scikit-learn's docstrings. Needs torch
+The sentences are lines of SciPy's, NumPy's and scikit-learn's docstrings and comments. Needs torch
 and transformers. The first run downloads the model, about 90 MB.
 """
 
@@ -19,12 +19,13 @@ import xpca
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 COMPONENTS = 64
 BATCH = 128
+PROSE = re.compile(r'^ *(?:"""|# )? *([A-Z][a-z]* [a-z][^"\n]{12,70})', re.MULTILINE)
 
 
 def sentences(count: int) -> list[str]:
     folders = [Path(library.__file__).parent for library in (scipy, np, sklearn)]
     code = (path.read_text("utf-8") for folder in folders for path in sorted(folder.rglob("*.py")))
-    lines = (line for text in code for line in re.findall(r'"""\s*([A-Z][^"\n]{20,100})', text))
+    lines = (line for text in code for line in PROSE.findall(text))
     return list(dict.fromkeys(lines))[:count]
 
 
@@ -42,7 +43,7 @@ def embed(texts: list[str]) -> np.ndarray:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000, help="the most sentences to embed")
+    parser.add_argument("--rows", type=int, default=50_000, help="the most sentences to embed")
     parser.add_argument("--device", default="cpu", help="where to fit: cpu or cuda")
     arguments = parser.parse_args()
 

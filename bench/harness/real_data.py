@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from xpca._bench.workloads import Workload
 
-_SENTENCES, _TOKENS = 20_000, 30_080
+_SENTENCES, _TOKENS = 50_000, 30_080
 _PATCH_SIDE, _PATCH_STEP = 16, 3
 _PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket")
 

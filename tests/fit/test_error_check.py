@@ -73,13 +73,13 @@ def test_model_outputs_take_one_pass(put, rng, precision, kind):
 
 
 def test_a_miss_is_refined_and_more_rows_can_follow(put):
-    values = reference.decaying(1500, 400, dtype="float32")
+    values = reference.decaying(700, 400, dtype="float32")
     needs_low_precision(put(values))
-    pca = xpca.PCA(20, solver="eigh", precision="mixed").fit(put(values[:1490]))
+    pca = xpca.PCA(40, solver="eigh", precision="mixed").fit(put(values[:695]))
     assert pca.report_.reason.endswith("then refined in float32")
     assert (pca.report_.passes, pca.report_.precision[-2:]) == (2, "16")
-    reference.assert_contract(pca, values[:1490], scores=False)
-    reference.assert_contract(pca.partial_fit(put(values[1490:])), values, scores=False)
+    reference.assert_contract(pca, values[:695], scores=False)
+    reference.assert_contract(pca.partial_fit(put(values[695:])), values, scores=False)
 
 
 @pytest.mark.parametrize("shape", [(9000, 500), (500, 9000)])

@@ -186,7 +186,7 @@ class Planner:
             return False
         if self._must_store(route) and self._layout.dtype == "float64":
             return False
-        cheaper = self.step_seconds(route, width) < self._pass_seconds(route)
+        cheaper = self.step_seconds(route, width) < self._seconds(self.in_float64(route, ""))
         return cheaper and self._fits(route._replace(solver=GRADIENT))
 
     def _must_store(self, route: Route) -> bool:

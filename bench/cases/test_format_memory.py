@@ -3,6 +3,7 @@
 Each runs in a new process, whose heap holds no freed memory that it could reuse unseen.
 """
 
+import math
 import subprocess
 import sys
 from functools import partial
@@ -55,15 +56,13 @@ def a_tenth_of_the_data(name, size):
     """Rows that take about `size` bytes once they are decoded."""
     if name in (".h5ad", "10x folder"):
         return cell_counts(size // (100 * 12), 500, 100).astype(np.float64)
-    width = 3 if "text" in name else 128
-    rows = generate(
-        size // (1000 if "text" in name else 512 + 512 * (name == "CSV")), width, "float32"
-    )
-    return (
-        np.digitize(rows, np.quantile(rows[:99], [0.5, 0.9])).astype("i1")
-        if name == "PLINK"
-        else rows
-    )
+    if name == "PLINK":  # Large both ways, with three populations.
+        random, width = np.random.default_rng(0), math.isqrt(size)
+        frequencies = random.uniform(0.1, 0.9, (3, width))[np.arange(size // 4 // width) % 3]
+        return random.binomial(2, frequencies).astype(np.int8)
+    if name == "Parquet, repeated text":
+        return generate(size // 1000, 3, "float32")
+    return generate(size // (1024 if name == "CSV" else 512), 128, "float32")
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -30,7 +30,7 @@ def _write_feather(path: Path, data: np.ndarray, compression: str, rows: int) ->
 
 
 def _write_texts(path: Path, data: np.ndarray) -> None:
-    texts = pa.array([f"{index:04}" * 250 for index in range(80)]).take(np.arange(len(data)) % 80)
+    texts = pa.array([f"n{index:03} " * 200 for index in range(80)]).take(np.arange(len(data)) % 80)
     parquet.write_table(pa.table({"text": texts, **dict(zip("abc", data.T, strict=False))}), path)
 
 

@@ -4,10 +4,13 @@
 budget, and longer than a small job.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+
+_PIECE_ROWS = 8192
 
 POOL = pa.system_memory_pool()
 """For writing. The readers use Arrow's own pool, as their aligned buffers fragment the heap."""
@@ -41,6 +44,15 @@ def text_column(texts: Sequence[str], missing: np.ndarray | None = None) -> pa.A
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [_validity(missing), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
+def text_table(rows: Iterator[Sequence[str]], names: Sequence[str]) -> pa.Table:
+    """The first cells of `rows`, in pieces, since Python strings take far more memory."""
+    schema, pieces = pa.schema(dict.fromkeys(names, pa.string())), []
+    while piece := list(islice(rows, _PIECE_ROWS)):
+        columns = [text_column([row[place] for row in piece]) for place in range(len(names))]
+        pieces.append(pa.RecordBatch.from_arrays(columns, schema=schema))
+    return pa.Table.from_batches(pieces, schema)
 
 
 def _validity(missing: np.ndarray | None) -> pa.Buffer | None:

@@ -38,10 +38,12 @@ class Labels(NamedTuple):
     """Gives the labels from one row up to another."""
     row_bytes: float = 0
     buffer_bytes: float = 0
+    held_bytes: float = 0
+    """Memory that they take even while they are not read."""
 
 
 def held_labels(table: pa.Table) -> Labels:
-    return Labels(table.schema, partial(_table_rows, table), buffer_bytes=table.nbytes)
+    return Labels(table.schema, partial(_table_rows, table), held_bytes=table.nbytes)
 
 
 def _table_rows(table: pa.Table, start: int, stop: int) -> pa.Table:

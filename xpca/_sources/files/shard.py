@@ -27,6 +27,8 @@ _SHARE_FOR_BUFFERS = 1 / 3
 _MOST_SPARE = 4 << 30
 # Carried columns as they are decoded, and once more when they are joined or cast.
 _CARRIED_COPIES = 2
+# Merging each block's result takes time, and the allocator still reuses blocks of this size.
+_BLOCK_BYTES = 24 << 20
 
 
 class Shard(Reader):
@@ -35,6 +37,7 @@ class Shard(Reader):
         self.layout, self.paths = reader.layout, (file.path,)
         self.analysed, self.left_out = reader.analysed, reader.left_out
         self.labels, self.notes = reader.labels, reader.notes
+        self._held_labels_bytes = reader.labels.held_bytes if reader.labels else 0
         self._property, self._all_names = reader.column_property, reader.layout.names or ()
         self._columns: np.ndarray | None = None
         self._view: Reader | None = None  # Read in place of `reader`: its transpose or a sample.
@@ -103,8 +106,11 @@ class Shard(Reader):
     def _measure(self) -> None:
         reader = self._view or self.reader
         self.buffer_bytes = reader.buffer_bytes + (self.labels.buffer_bytes if self.labels else 0)
+        self.buffer_bytes += self._held_labels_bytes
         self.buffer_bytes += 0 if self.is_held else self.file.buffer_bytes
         self.weights, self.natural_rows = reader.weights, reader.natural_rows
+        if not (self.natural_rows or self.is_held) and self.layout.density is None:
+            self.natural_rows = int(_BLOCK_BYTES / max(1, reader.layout.row_bytes))
         self.estimated_rows = reader.layout.n_rows or reader.estimated_rows
 
     @property
@@ -168,6 +174,10 @@ class Shard(Reader):
 
     def sampled(self, step: int) -> Shard | None:
         return self._viewed((self._view or self.reader).sampled(step))
+
+    def sampled_in_runs(self, step: int) -> Shard | None:
+        reader = self._view or self.reader
+        return None if self.file.is_remote else self._viewed(reader.sampled_in_runs(step))
 
     def _viewed(self, view: Reader | None) -> Shard | None:
         if view is None:

@@ -87,7 +87,7 @@ class ChunkedReader(FormatReader):
         self._decoding = decoding_of(array)
         self._dtype = self._decoding.dtype if self._decoding else block_type(array.dtype)
         self.layout = dense_layout(matrix, self._dtype, byte_seconds(array))
-        copies = 2 if self._decoding or self._dtype != array.dtype or len(shape) > 2 else 1
+        copies = 2 if self._dtype != array.dtype or len(shape) > 2 else 1
         self.loaded_row_bytes = copies * self.layout.row_bytes
         chunks = [array.chunks[axis] if array.chunks else 1 for axis in self._order]
         self._chunk_rows = _rows_in_a_chunk(self._row_shape, chunks)

@@ -23,8 +23,9 @@ class Decoding(NamedTuple):
     attributes: tuple[str, ...]
 
     def __call__(self, stored: np.ndarray) -> np.ndarray:
+        """The decoded values, which may overwrite the stored ones."""
         numbers = stored if self.integers_as is None else stored.view(self.integers_as)
-        values = numbers.astype(self.dtype)
+        values = numbers.astype(self.dtype, copy=False)
         for mark in self.missing:
             np.putmask(values, stored == mark, np.nan)
         if self.scale is not None:

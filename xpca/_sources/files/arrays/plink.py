@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from xpca._sources.base import Block, Loader
 from xpca._sources.files.arrays.raw import RawReader
-from xpca._sources.files.arrow import text_column
+from xpca._sources.files.arrow import text_table
 from xpca._sources.files.base import (
     COPY_SECONDS,
     DEFAULT_SPARE,
@@ -43,14 +42,14 @@ def open_file(file: InputFile, request: Request) -> FormatReader:
     with file.open() as stream:
         if stream.read(len(_MAGIC)) != _MAGIC:
             raise FileError("It is no PLINK file by variants. Write it with plink2 --make-bed.")
-    samples = list(zip(*(fields[:2] for fields in _records(file, ".fam")), strict=True)) or [(), ()]
+    samples = text_table(_records(file, ".fam"), ["FID", "IID"])
     variants = tuple(
         f"{chromosome}:{position}:{second}:{first}" if name == "." else name
         for chromosome, name, _, position, first, second in _records(file, ".bim")
     )
-    reader = _Samples(_Variants(file, len(samples[0]), len(variants)))
+    reader = _Samples(_Variants(file, len(samples), len(variants)))
     reader.layout, reader.analysed = reader.layout._replace(names=variants), variants
-    reader.labels = held_labels(pa.Table.from_arrays([*map(text_column, samples)], ["FID", "IID"]))
+    reader.labels = held_labels(samples)
     reader.notes = ("counts of each variant's first allele",)
     return reader
 
@@ -63,7 +62,8 @@ def _records(file: InputFile, ending: str) -> Iterator[list[str]]:
     for number, line in enumerate(other.lines(), 1):
         if len(fields := line.split()) not in (0, _FIELDS):
             raise FileError(f"Line {number} of {other.path} has {len(fields)} fields, not 6.")
-        yield from [fields] if fields else []
+        if fields:
+            yield fields
 
 
 def _calls(packed: np.ndarray, first: int, count: int) -> np.ndarray:
@@ -86,7 +86,7 @@ class _Variants(RawReader):
         super().__init__(file, len(_MAGIC), (n_variants, row_bytes), np.dtype(np.uint8))
         self.layout = dense_layout((n_variants, n_samples), np.float32, COPY_SECONDS)
         self.loaded_row_bytes = row_bytes + n_samples * _LOADED_BYTES_PER_CALL
-        self.buffer_bytes = (n_samples + n_variants) * _NAME_BYTES
+        self.buffer_bytes = n_variants * _NAME_BYTES
 
     def decoded(self, rows: np.ndarray) -> np.ndarray:
         return _calls(rows, 0, self.layout.n_columns)

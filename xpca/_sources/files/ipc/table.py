@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from copy import copy
-from functools import partial
 
 import pyarrow as pa
 
-from xpca._sources.base import Block, Loader
-from xpca._sources.files.base import COPY_SECONDS, DECODE_SECONDS, FormatReader, dense_layout
+from xpca._sources.base import Loader
+from xpca._sources.files.base import (
+    COPY_SECONDS,
+    DECODE_SECONDS,
+    FormatReader,
+    dense_layout,
+    loaded,
+)
 from xpca._sources.files.errors import FileError
 from xpca._sources.files.input_file import InputFile
 from xpca._sources.files.ipc.sizes import FILE_MAGIC, batch_sizes
@@ -62,28 +67,25 @@ class _ArrowTable(TypedTable):
             pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if self._maps else None
             yield open_reader(pa.py_buffer(pages) if pages else stream, options=_OPTIONS), pages
 
-    def runs(self, rows: int) -> Iterator[list[pa.RecordBatch]]:
-        """Slices of batches that hold `rows` rows together."""
+    def slices(self, rows: int) -> Generator[pa.RecordBatch, None, None]:
+        """The batches, cut after every `rows` rows of the file."""
         with self._opened() as (reader, pages):
             if not self._is_stream:
                 reader = map(reader.get_batch, range(reader.num_record_batches))
-            run, room = [], rows
+            done = 0
             for batch in reader:
                 batch.validate()  # Arrow trusts the lengths that a file gives.
-                while len(batch):
-                    run.append(batch[:room])
-                    batch, room = batch[room:], room - len(run[-1])
-                    if not room:
-                        yield run
-                        run, room = [], rows
-                        if pages:
-                            pages.madvise(mmap.MADV_DONTNEED)
-            yield from [run] if run else []
+                while count := min(len(batch), rows - done % rows):
+                    yield batch[:count]
+                    batch, done = batch[count:], done + count
+                    if pages:
+                        pages.madvise(mmap.MADV_DONTNEED)
 
     def first_batches(self, names: list[str]) -> Iterator[Iterator[pa.Array]]:
-        run = next(self.runs(min(self.sampled_rows, _SAMPLE_ROWS))) if names else []
+        with closing(self.slices(_SAMPLE_ROWS)) as slices:
+            first = list(_up_to(min(self.sampled_rows, _SAMPLE_ROWS), slices)) if names else []
         for name in names:
-            yield (_checked(batch, [name])[name] for batch in run)
+            yield (_checked(batch, [name])[name] for batch in first)
 
     def reader(self, roles: Roles, own: dict[str, str]) -> FormatReader:
         return _ArrowReader(self, self.columns(roles, own))
@@ -94,13 +96,13 @@ class _ArrowReader(FormatReader):
         self._table, self._columns, self.carried_schema = table, columns, columns.carried_schema
         seconds = DECODE_SECONDS if table.is_compressed else 2 * COPY_SECONDS
         self.layout = dense_layout((table.n_rows, columns.width), columns.dtype, seconds)
-        self.loaded_row_bytes = self.layout.row_bytes + table.row_bytes
+        self.loaded_row_bytes = self.layout.row_bytes + len(columns.weights) * table.row_bytes
         self.buffer_bytes = table.buffer_bytes
 
     @property
     def carried_row_bytes(self) -> float:
-        rest = max(0, self._table.row_bytes - self.layout.row_bytes)
-        return rest + 32 * len(self._columns.carried) if self._columns.carried else 0
+        # A carried column keeps all of its batch alive.
+        return self._table.row_bytes if self._columns.carried else 0
 
     def values_only(self) -> _ArrowReader:
         reader = copy(self)
@@ -108,19 +110,21 @@ class _ArrowReader(FormatReader):
         return reader
 
     def loaders(self, rows: int) -> Iterator[Loader]:
-        start = 0
-        for run in self._table.runs(rows):
-            count = sum(map(len, run))
-            yield partial(self._block, run, start, count)
-            start += count
-        if start != self.layout.n_rows:
-            raise FileError("It holds other rows than its headers claim. Write the file again.")
+        columns, n_rows = self._columns, self._table.n_rows
+        with closing(self._table.slices(rows)) as slices:
+            for start in range(0, n_rows, rows):
+                count = min(rows, n_rows - start)
+                batches = (_checked(batch, columns.all) for batch in _up_to(count, slices))
+                block = columns.block(batches, start, count)
+                if block is None or len(block.values) < count:
+                    raise FileError("It holds fewer rows than its headers claim. Write it again.")
+                yield loaded(block)
 
-    def _block(self, run: list[pa.RecordBatch], start: int, count: int) -> Block:
-        columns = self._columns
-        block = columns.block((_checked(batch, columns.all) for batch in run), start, count)
-        assert block is not None
-        return block
+
+def _up_to(rows: int, slices: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    while rows > 0 and (batch := next(slices, None)) is not None:
+        rows -= len(batch)
+        yield batch
 
 
 def _checked(batch: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:

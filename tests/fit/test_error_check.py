@@ -5,6 +5,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_sample_image
+from sklearn.exceptions import ConvergenceWarning
 
 import xpca
 from xpca._backend import CPU, backend_of
@@ -138,3 +139,39 @@ def test_a_mask_as_weights_gives_the_fit_of_its_rows(rng):
     masked, chosen = xpca.PCA().fit(values, sample_weight=mask), xpca.PCA().fit(values[mask])
     assert masked.n_samples_ == masked.n_components_ == 250
     assert_allclose(masked.singular_values_, chosen.singular_values_, rtol=1e-8)
+
+
+@pytest.mark.parametrize("solver", ["auto", "eigh", "krylov"])
+@pytest.mark.filterwarnings("error")
+def test_the_axis_past_the_rank_of_wide_data_is_no_miss(rng, solver):
+    values = rng.standard_normal((50, 1000))
+    pca = xpca.PCA(solver=solver).fit(values)
+    reference.assert_contract(pca, values)
+    assert pca.report_.solver != "svd"
+
+
+def test_a_scaled_constant_column_is_no_miss(rng):
+    values = rng.standard_normal((400, 30))
+    values[:, 7] = 3
+    pca = xpca.PCA(scale=True).fit(values)
+    reference.assert_contract(pca, values)
+    assert (pca.report_.solver, pca.report_.passes) == ("eigh", 1)
+
+
+@pytest.mark.parametrize("precision", ["full", "mixed"])
+def test_a_stored_covariance_remembers_its_products(put, precision, tmp_path):
+    values = reference.with_spectrum(30_000, 64, [3, 2, 1], dtype="float32")
+    pca = xpca.PCA(2, precision=precision).fit(put(values))
+    products = pca.report_.precision
+    assert products != "float64"
+    pca.save(tmp_path / "model.npz")
+    assert xpca.load(tmp_path / "model.npz").partial_fit(values[:9]).report_.precision == products
+    with pytest.warns(ConvergenceWarning, match=f"covariance is from {products} products. Fit"):
+        assert pca.truncate(None).report_.precision == products
+
+
+def test_a_large_batch_may_have_no_weight(put):
+    values = reference.decaying(30_000, 64, dtype="float32")
+    pca = xpca.PCA(2, precision="mixed").partial_fit(put(values))
+    pca.partial_fit(put(values + 1), sample_weight=np.zeros(len(values)))
+    reference.assert_contract(pca, values, scores=False)

@@ -1,6 +1,10 @@
 """Bad values and refusals in preparing the data, and what the steps cost."""
 
+import pickle
+from dataclasses import dataclass
+
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 import scipy.sparse
@@ -124,3 +128,48 @@ def test_batches_must_be_prepared_alike(change):
 def test_gaps_are_not_filled_in_batches():
     with pytest.raises(ValueError, match="missing='mean' reads the data more than once"):
         xpca.PCA(2, missing="mean").partial_fit(COUNTS)
+
+
+@dataclass
+class Clip:
+    top: float
+
+    def __call__(self, block):
+        return np.minimum(block, self.top)
+
+
+def test_a_step_may_be_a_callable_object():
+    pca = xpca.PCA(2, preprocess=Clip(3), feature_weight=np.arange(6) < 4).fit(COUNTS[:10])
+    copied = pickle.loads(pickle.dumps(pca))
+    all_rows = pca.merge(copied).partial_fit(COUNTS[10:])
+    clipped = np.minimum(np.vstack([COUNTS[:10], COUNTS]), 3)[:, :4]
+    assert_allclose(
+        all_rows.explained_variance_, np.linalg.eigvalsh(np.cov(clipped.T))[:1:-1], 1e-5
+    )
+    with pytest.raises(ValueError, match="different preprocess"):
+        pca.set_params(preprocess=Clip(4)).partial_fit(COUNTS)
+
+
+def test_a_few_missing_codes_among_genotypes_are_refused():
+    genotypes = np.random.default_rng(0).choice([0, 2], (500, 6)).astype(np.int8)
+    assert xpca.PCA(2, scale="binomial").fit(genotypes).report_.converged
+    genotypes[:3, 4] = -9
+    with pytest.raises(ValueError, match=r"column 4 has .* have a code, make it NaN"):
+        xpca.PCA(2, scale="binomial").fit(genotypes)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("option", ["scale", "feature_weight"])
+def test_a_series_in_another_order_is_refused(option, method):
+    frame, vector = pd.DataFrame(COUNTS[:, :3], columns=["a", "b", "c"]), {"c": 9, "b": 1, "a": 1}
+    with pytest.raises(ValueError, match=f"{option} names the columns in another order"):
+        getattr(xpca.PCA(1, **{option: pd.Series(vector)}), method)(frame)
+    ordered = getattr(xpca.PCA(1, **{option: pd.Series(vector).loc[frame.columns]}), method)(frame)
+    plain = xpca.PCA(1, **{option: [1, 1, 9]}).fit(frame)
+    assert_allclose(ordered.components_, plain.components_, atol=1e-6)
+
+
+def test_an_imputed_model_gives_no_more_components():
+    pca = xpca.PCA(1, missing="impute").fit(changed(1, 1, np.nan))
+    with pytest.raises(ValueError, match=r"filled from 1 components.*fit again"):
+        pca.truncate(2)

@@ -193,6 +193,7 @@ class PCA(FittedAttributes):
             source = self._open(X, sample_weight, like=state)
             if earlier:
                 require_same_columns(source.layout, earlier.layout.n_columns, earlier.layout.names)
+            self._require_vectors_in_order(source)
             batch = Accumulated.of_source(source, options)
         except NoRowsError:
             return self
@@ -452,10 +453,24 @@ class PCA(FittedAttributes):
                 "fit_transform reads the data twice, and these batches can be read only once. "
                 "Pass a list of them, or call fit and then transform, each on a new iterator."
             )
+        self._require_vectors_in_order(source)
         model = fit(source, options)
         warn_if_short(model.report)
         self._state = State(model, source.layout.home, frozenset(input_files(source)))
         return source
+
+    def _require_vectors_in_order(self, source: Source) -> None:
+        """A vector goes by position, which a pandas series in another order would contradict."""
+        names = list(source.layout.names or ())
+        for option in ("scale", "feature_weight"):
+            vector = getattr(self, option)
+            labels = list(vector.index) if hasattr(vector, "iloc") else names
+            if labels != names and set(labels) == set(names):
+                raise InputError(
+                    Option(option),
+                    " names the columns in another order than the data. Put it in the data's "
+                    f"order, as {option}.loc[X.columns] does.",
+                )
 
     def _open(self, X: object, weights: Array | None = None, like: State | None = None) -> Source:
         """From a file, this takes the columns of the fit `like`."""

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpca._accuracy import MAX_ITER, Verdict, allowed_residual
+from xpca._accuracy import Goal, Verdict, allowed_residual
 from xpca._backend import CPU, to_numpy
 from xpca._errors import Message, Option
 from xpca._fit.driver import Solution
-from xpca._fit.route import Route
+from xpca._fit.route import Route, goal_of
+from xpca._model.columns import are_names
 from xpca._model.model import NUMBERED_COLUMNS, Model, Report
 from xpca._operators.moments import Moments
 from xpca._operators.preprocessing import Preprocessing
@@ -31,9 +32,7 @@ class FitTrace(NamedTuple):
     passes: int
     started: float
 
-    def report(
-        self, verdict: Verdict, history: tuple[float, ...], options: Options, dtype: Float
-    ) -> Report:
+    def report(self, verdict: Verdict, history: tuple[float, ...], goal: Goal) -> Report:
         return Report(
             solver=self.route.solver.name,
             reason=self.route.reason,
@@ -44,34 +43,35 @@ class FitTrace(NamedTuple):
             history=history,
             seconds=time.perf_counter() - self.started,
             iterations=len(history),
-            shortfall=""
-            if verdict.converged
-            else self._shortfall(verdict, history, options, dtype),
+            shortfall="" if verdict.converged else self._shortfall(verdict, len(history), goal),
             precision=self.precision,
         )
 
-    def _shortfall(
-        self, verdict: Verdict, history: tuple[float, ...], options: Options, dtype: Float
-    ) -> Message:
-        tol, max_iter = options.tolerance(dtype), options.max_iter or MAX_ITER
+    def _shortfall(self, verdict: Verdict, iterations: int, goal: Goal) -> Message:
         residuals, solver = verdict.residuals, self.route.solver
-        short = np.flatnonzero(~(residuals <= tol))
+        short = np.flatnonzero(~(residuals <= goal.tol))
         found = Message(
             f"{len(short)} of {len(residuals)} components, from number {short[0] + 1} on, miss ",
-            *(Option("tol", tol), f" (residuals up to {residuals.max():.1e})"),
+            Option("tol", goal.tol),
+            f" (residuals up to {residuals.max():.1e})",
         )
-        if solver.is_iterative and len(history) >= max_iter:
-            return Message(
-                *(found, " after ", Option("max_iter", max_iter), " products. Raise "),
-                *(Option("max_iter"), " or ", Option("tol"), "."),
-            )
-        if solver is SVD:
-            return Message(found, ", which is below float64 rounding. Raise ", Option("tol"), ".")
-        return Message(
-            *(found, ": their variances lie below what ", Option("solver", solver.name)),
-            *(" resolves. Use ", Option("solver", "svd"), ", ask for fewer components, or set "),
-            *(Option("scale", True), " if the columns' units differ."),
-        )
+        svd, fewer = Option("solver", "svd"), "ask for fewer components"
+        if solver.is_iterative and iterations >= goal.max_iter:
+            cause = Message(" after ", Option("max_iter", goal.max_iter), " products")
+            remedy = Message("Raise ", Option("max_iter"), " or ", Option("tol"))
+        elif solver is SVD:
+            cause = Message(", which is below float64 rounding")
+            remedy = Message("Raise ", Option("tol"))
+        elif self.precision not in ("float64", ""):
+            # Only rows that are gone can't be multiplied again more precisely.
+            cause = Message(f": the stored covariance is from {self.precision} products")
+            remedy = Message("Fit the rows again, in one call or with ", svd, f", or {fewer}")
+        else:
+            named = Option("solver", solver.name)
+            cause = Message(": their variances lie below what ", named, " resolves")
+            scaling = Message("set ", Option("scale", True), " if the columns' units differ")
+            remedy = Message("Use ", svd, f", {fewer}, or ", scaling)
+        return Message(found, cause, ". ", remedy, ".")
 
 
 def model_of(
@@ -106,7 +106,7 @@ def model_of(
         components = signed(np.array(axes.T, dtype, order="C"))
         history = tuple(preprocessing.trace * share for share in solution.pairs.history)
     labels, centred = layout.names, preprocessing.centred
-    numbered = labels is not None and not all(isinstance(label, str) for label in labels)
+    numbered = labels is not None and not are_names(labels)
     return Model(
         components=widened(components),
         variances=verdict.values * preprocessing.trace,
@@ -117,7 +117,7 @@ def model_of(
         centred_variances=None if options.center else widened(centred.squares / centred.divisor),
         n_samples=n_samples,
         options=options,
-        report=trace.report(verdict, history, options, dtype),
+        report=trace.report(verdict, history, goal_of(options, dtype, len(components))),
         names=None if labels is None else tuple(map(str, labels)),
         moments=None if moments is None else moments.on(CPU),
         extras={NUMBERED_COLUMNS: np.array(True)} if numbered else {},

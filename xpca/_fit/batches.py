@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap, zip_longest
+from pickle import PicklingError
 
 import numpy as np
 
@@ -27,7 +29,8 @@ from xpca._operators.steps import BlockSteps
 from xpca._operators.sums import Arithmetic, is_low_precision
 from xpca._operators.tiles import require_finite
 from xpca._operators.work import mapping_work, moments_work
-from xpca._options import Options
+from xpca._options import Options, RowStep
+from xpca._output.identity import digest
 from xpca._solvers import EIGH, SOLVERS, SVD
 from xpca._sources import Block, Layout, Source, open_source
 from xpca._sources.local import LocalSource
@@ -124,8 +127,7 @@ class Accumulated:
         with backend.active():
             problem = _StoredProblem(self.moments, self.options, self.layout.dtype)
             route, solution = solve(problem)
-            low = None if isinstance(self.moments.rounding.dither, float) else backend.low_precision
-            trace = FitTrace(route, low.name if low else "float64", backend.name, 1, started)
+            trace = FitTrace(route, self.moments.precision, backend.name, 1, started)
             model = model_of(
                 solution, problem.preprocessing, self.layout, self.options, self.moments, trace
             )
@@ -202,6 +204,8 @@ def _batch_moments(source: Source, options: Options) -> Moments:
 
 
 def _passes(moments: Moments, options: Options, layout: Layout) -> bool:
+    if moments.counted < 2:
+        return False
     _, solution = solve(_StoredProblem(moments, replace(options, solver="eigh"), layout.dtype))
     limit = _BATCH_MARGIN * options.tolerance(layout.dtype)
     return solution is not None and bool(solution.verdict.residuals.max() <= limit)
@@ -223,12 +227,22 @@ def _require_same_steps(earlier: Options, options: Options) -> None:
     """Centring and scaling are done at the end. These steps are in the covariance for good."""
     kept = (each.kept_columns() for each in (earlier, options))
     same_columns = len({None if columns is None else columns.tobytes() for columns in kept}) == 1
-    if earlier.preprocess != options.preprocess or not same_columns:
+    steps = zip_longest(earlier.preprocess, options.preprocess)
+    if not (same_columns and all(starmap(_is_same_step, steps))):
         raise InputError(
             "These rows can't be added up, because they were prepared with different ",
             Option("preprocess" if same_columns else "feature_weight"),
             ". Use the same for all of them.",
         )
+
+
+def _is_same_step(left: RowStep | None, right: RowStep | None) -> bool:
+    """Cloning or pickling a model copies a callable object, which then equals only by value."""
+    if left is right or isinstance(left, str):
+        return left == right
+    with suppress(PicklingError, AttributeError, TypeError, ValueError):
+        return digest(left) == digest(right)
+    return False
 
 
 class _StoredProblem(Problem):

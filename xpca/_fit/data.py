@@ -22,7 +22,7 @@ from xpca._operators.data import DataOperator, Streamed
 from xpca._operators.gaps import observe
 from xpca._operators.gram import Gram
 from xpca._operators.held import BACKWARD_ERROR, Matrix
-from xpca._operators.moments import Form, Moments, RangeError, take_moments
+from xpca._operators.moments import Form, Moments, RangeError, precision_of, take_moments
 from xpca._operators.prepared import prepared
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.steps import BlockSteps
@@ -95,8 +95,7 @@ class _DataProblem(Problem):
             self._precise = Streamed(data, arithmetic.dtype, 1, seed)
             return previous.operator.refined(self._precise, previous.pairs.vectors)
 
-        low = self._source.resources.backend.low_precision if arithmetic.low else None
-        self.precision = low.name if low else arithmetic.dtype
+        self.precision = precision_of(arithmetic, self._source)
         if solver.is_iterative:
             return Streamed(data, arithmetic.dtype, solver.blocks, seed)
         if isinstance(data, Gram):
@@ -149,7 +148,8 @@ class _DataProblem(Problem):
         matrix = solution.operator
         assert isinstance(matrix, Matrix)
         sketch = self._precise.sketch_of(matrix)
-        return refined_moments(self.moments, self.preprocessing, matrix, sketch)
+        moments = refined_moments(self.moments, self.preprocessing, matrix, sketch)
+        return moments._replace(precision=self.precision)
 
     def _take_moments(self, form: Form, arithmetic: Arithmetic) -> None:
         vars(self).pop("moments", None)  # Frees the last d × d matrix before the next is made.
@@ -175,7 +175,7 @@ class _DataProblem(Problem):
         return bool(below + pairs.rounding_errors.value[-1] <= pairs.values[-1] + allowed)
 
     def _without_null_errors(self, pairs: Pairs) -> Pairs:
-        """Past a full rank, axes are made orthogonal to the rows, and owe nothing to the matrix."""
+        """Axes past a full rank are made orthogonal to all rows, so the matrix can't move them."""
         values, rank = pairs.values, self.max_rank
         if len(values) <= rank or not judge(pairs, self.goal, rank).values[rank - 1]:
             return pairs
@@ -187,15 +187,16 @@ class _DataProblem(Problem):
 
     def _lifted(self, gram: Gram, solution: Solution) -> Solution:
         """The solution in terms of the covariance, from that of the Gram matrix."""
-        route, pairs, (values, residuals, converged) = (
-            solution.route,
-            solution.pairs,
-            solution.verdict,
-        )
+        route, pairs = solution.route, solution.pairs
+        values, residuals, converged = solution.verdict
         axes, errors = gram.axes(pairs.vectors, values, route.arithmetic.dtype, self.goal.seed)
-        if route.solver is SVD:
+        if route.arithmetic.dtype == "float64":
             # Probes are too coarse for the last few ε. A product is backward stable, as QR is.
-            errors = BACKWARD_ERROR * values[0] * (pairs.rounding_errors.residual == 0)
+            # The SVD's own bound includes that, except for the axes past a full rank.
+            is_past_rank = np.arange(len(values)) >= self.max_rank
+            is_past_rank &= np.count_nonzero(values) == self.max_rank
+            others = 0.0 if route.solver is SVD else errors
+            errors = np.where(is_past_rank, BACKWARD_ERROR * values[0], others)
         rounding = pairs.rounding_errors.plus(Errors(errors, np.zeros(len(errors))))
         verdict = judge(pairs._replace(rounding_errors=rounding), self.goal, self.max_rank)
         if route.solver.is_iterative and not converged:

@@ -89,7 +89,7 @@ def _pairs(problem: Problem, route: Route, operator: Operator, previous: Solutio
     if solver is EIGH:
         assert isinstance(operator, Matrix)
         start = previous.pairs.vectors if previous and route.refinements else None
-        return _cheapest_eigh(operator, goal, start)
+        return _cheapest_eigh(operator, goal, start, route.arithmetic.low)
     if not solver.is_iterative:
         return solver.solve(operator, goal)
     # A more precise route goes on from the result at hand.
@@ -100,7 +100,7 @@ def _pairs(problem: Problem, route: Route, operator: Operator, previous: Solutio
     return pairs._replace(history=history + pairs.history)
 
 
-def _cheapest_eigh(matrix: Matrix, goal: Goal, start: Array | None) -> Pairs:
+def _cheapest_eigh(matrix: Matrix, goal: Goal, start: Array | None, is_16_bit: bool) -> Pairs:
     """A few Krylov steps or float32 may do, and cost far less than LAPACK in float64."""
     backend, size = matrix.backend, matrix.size
     if size <= _ALWAYS_DIRECT:
@@ -112,7 +112,7 @@ def _cheapest_eigh(matrix: Matrix, goal: Goal, start: Array | None) -> Pairs:
     count = count if start is None else min(count, start.shape[1])
     dtype = cost.eigh_dtype(size, is_first_estimate)
     seconds = cost.eigh_seconds(backend, size, count, dtype)
-    compiled = cost.repays_compiling(size, matrix.is_low_precision)
+    compiled = cost.repays_compiling(size, is_16_bit)
 
     pairs = None
     if cost.held_krylov_seconds(backend, size, count, start is not None) < seconds:

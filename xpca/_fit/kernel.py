@@ -68,7 +68,7 @@ class _KernelProblem(Problem):
         self, source: Source, kernel: KernelOptions, options: Options, keep_zeros: bool
     ) -> None:
         layout, backend = source.layout, source.resources.backend.float64_backend
-        self._source, self._options, self._keep_zeros = source, options, keep_zeros
+        self._source, self._keep_zeros = source, keep_zeros
         self._size = size = layout.n_rows or 0
         if size < 2:
             raise InputError(too_few_rows(size))
@@ -149,7 +149,7 @@ class _KernelProblem(Problem):
         trace = FitTrace(
             route, route.arithmetic.dtype, self._source.device, len(history) + 1, started
         )
-        report = trace.report(verdict, tuple(history), self._options, self.goal.dtype)
+        report = trace.report(verdict, tuple(history), self.goal)
         if report.converged or len(history) >= self.goal.max_iter:
             return report
         shortfall = Message(

@@ -41,6 +41,11 @@ def _count(model: Model, wanted: int | float | str | None) -> int | None:
 
 
 def _solved_again(model: Model, options: Options) -> Model:
+    if options.missing == "impute":
+        raise InputError(
+            f"The gaps were filled from {len(model.variances)} components, and more would fill "
+            "them differently. Ask for fewer, or fit again with a larger count."
+        )
     if model.moments is None:
         raise InputError(
             f"The model has {len(model.variances)} components, which explain "
@@ -49,8 +54,8 @@ def _solved_again(model: Model, options: Options) -> Model:
             Option("n_components", options.n_components),
             ".",
         )
-    # The stored covariance is that of the rows with their gaps filled by the means.
-    filled = replace(options, missing="error") if options.missing == "mean" else options
+    # The stored covariance is that of the rows with any gaps filled by the means.
+    filled = replace(options, missing="error")
     solved = Accumulated.of_model(replace(model, options=filled)).model
     report = replace(solved.report, reason="the stored covariance was decomposed again")
     return replace(

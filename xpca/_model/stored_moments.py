@@ -18,6 +18,7 @@ def write_moments(moments: Moments) -> Entries:
     """`moments` are on the host. Format 1 fixes their entries, but for those under `errors/`."""
     rounding = moments.rounding
     values = {name: kind(getattr(moments, name)) for name, kind in _VALUES.items()}
+    values["precision"] = moments.precision
     values["rounding"] = rounding.relative_error(moments.squares)
     arrays = {name: getattr(moments, name) for name in (*_VECTORS, "scatter", "factor")}
     arrays |= {f"errors/{name}": getattr(rounding, name) for name in _ROUNDING_VECTORS}
@@ -38,6 +39,7 @@ def read_moments(stored: Entries, n_columns: int) -> Moments:
         scatter=None if factored else stored.array("scatter", n_columns, n_columns),
         factor=stored.array("factor", None, n_columns) if factored else None,
         rounding=_read_rounding(stored, values["squares"]),
+        precision=stored.value("precision", str | None) or "",
     )
 
 

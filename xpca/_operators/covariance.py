@@ -70,7 +70,7 @@ def held_covariance(
 
     def bound(values: np.ndarray, vectors: Array, images: Array) -> Errors:
         errors = rounding.errors(values, vectors, factors, preprocessing.diagonal)
-        return errors.plus(preprocessing.scaling_errors(values))
+        return errors.plus(preprocessing.scaling_errors(values, vectors))
 
     refinable = arithmetic is not None and is_low_precision(arithmetic, rounding)
     return Matrix(backend.mirrored(matrix), bound, refinable)

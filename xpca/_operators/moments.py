@@ -53,6 +53,8 @@ class Moments(NamedTuple):
     factor: Array | None
     """In place of `scatter`: a matrix R with RᵀR equal to it."""
     rounding: Rounding
+    precision: str = "float64"
+    """The narrowest type of the products that went into it. Empty if it wasn't recorded."""
 
     @property
     def mean(self) -> Array:
@@ -115,7 +117,12 @@ def merge(left: Moments, right: Moments) -> Moments:
         rounding = left.rounding.plus(right.rounding).plus(_sum_rounding(squares, between_squares))
         freedom = a * a * left.freedom + b * b * right.freedom + 2 * a * b
         head = (count, left.counted + right.counted, weight, freedom)
-        return Moments(*head, shift, offset, squares, scatter, factor, rounding)
+        precision = min(left.precision, right.precision, key=_bits)
+        return Moments(*head, shift, offset, squares, scatter, factor, rounding, precision)
+
+
+def _bits(precision: str) -> str:
+    return precision[-2:]
 
 
 def about_zero(moments: Moments) -> Moments:
@@ -130,7 +137,9 @@ def about_zero(moments: Moments) -> Moments:
             scatter = backend.add_scatter(backend.xp.asarray(scatter, copy=True), mean[None, :])
         rounding = moments.rounding.plus(_sum_rounding(4 * squares, mean * mean))
     zeros = backend.xp.zeros_like(mean)
-    return Moments(*moments[:4], zeros, zeros, squares, scatter, factor, rounding)
+    return Moments(
+        *moments[:4], zeros, zeros, squares, scatter, factor, rounding, moments.precision
+    )
 
 
 def _sum_rounding(squares: Array, between: Array) -> Rounding:
@@ -175,13 +184,20 @@ def take_moments(source: Source, form: Form, arithmetic: Arithmetic, scaled: boo
     )
     columns = moments.columns()
     if not np.isfinite(columns.offset).all() and not layout.single_pass:
+        # This pass only looks for the value to name, and raises when it finds it.
         source.reduce(partial(require_finite, names=layout.names), max, work)
     if not _is_in_range(columns, arithmetic.dtype, scaled):
         raise RangeError(
             f"The data's squares (times their weights) overflow or underflow {arithmetic.dtype}. "
             "Change its unit so that its spread lies between 1e-140 and 1e140."
         )
-    return moments
+    return moments._replace(precision=precision_of(arithmetic, source))
+
+
+def precision_of(arithmetic: Arithmetic, source: Source) -> str:
+    """The name of the type that a pass over `source` multiplies in."""
+    low = source.resources.backend.low_precision if arithmetic.low else None
+    return low.name if low else arithmetic.dtype
 
 
 def _is_in_range(columns: Moments, dtype: Float, scaled: bool) -> bool:

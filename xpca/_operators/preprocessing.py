@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xpca._accuracy import Errors
+from xpca._backend import to_numpy
 from xpca._errors import InputError, Option
 from xpca._operators.moments import Moments, about_zero
 from xpca._options import Options
-from xpca._types import Float
+from xpca._types import Array, Float
 
 NO_WEIGHTS = "All sample weights are zero. At least two must be positive."
 
@@ -22,6 +23,8 @@ _CHEAP_TO_SHIFT = 1 << 20
 # Further out than this many spreads, a sparse column is over 90% full, so shifting adds little.
 _FULL_COLUMN = 4
 _TRACES = (1e-290, 1e300)
+# Allows for rounding, and for dosages that lie a little outside 0 to 2.
+_BINOMIAL_MARGIN = 1.05
 
 
 class Preprocessing(NamedTuple):
@@ -101,15 +104,18 @@ class Preprocessing(NamedTuple):
             chosen = is_small or columns_to_shift(self.mean, self.variances, sparse, self.factors)
         return (self.mean * chosen).astype(dtype) if np.any(chosen) else None
 
-    def scaling_errors(self, values: np.ndarray) -> Errors:
-        """What the errors in `scale` add to those of the leading pairs."""
-        relative = 0.0
+    def scaling_errors(self, values: np.ndarray, axes: Array | None = None) -> Errors:
+        """What the errors in `scale` add to those of the leading pairs, with these `axes`."""
+        relative, lengths = 0.0, 1.0
         if self.has_fitted_scale:
             columns, varying = self.centred, self.centred.squares > 0
             errors = np.broadcast_to(columns.rounding.squares, varying.shape)
             relative = float(np.max(errors[varying] / columns.squares[varying], initial=0))
+            if axes is not None and not varying.all():
+                # A constant column's scale is exactly 1.
+                lengths = np.linalg.norm(to_numpy(axes)[varying], axis=0)
         # A scale is the root of a sum of squares, so it has half of the relative error.
-        return Errors(relative / 2 * (values + values[0]), relative * values)
+        return Errors(relative / 2 * (values + values[0] * lengths), relative * values)
 
 
 def _scale(columns: Moments, options: Options) -> np.ndarray | None:
@@ -119,19 +125,26 @@ def _scale(columns: Moments, options: Options) -> np.ndarray | None:
     if not options.scale:
         return None
     if options.scale == "binomial":
-        # The rest to 2 comes from the shift and the offset, so that it keeps its digits.
-        mean, rest = columns.mean, (2 - columns.shift) - columns.offset
-        if len(wrong := np.flatnonzero((mean < 0) | (rest < 0))):
-            column = int(_of_kept(range(len(options.feature_weight or mean)), options)[wrong[0]])
-            raise InputError(
-                Option("scale", "binomial"),
-                f" needs counts from 0 to 2, such as genotypes, but column {column} has the mean "
-                f"{mean[wrong[0]]:g}. If missing values have a code, make it NaN.",
-            )
-        variances = mean * rest / 2
+        variances = _binomial_variances(columns, options)
     else:
         variances = columns.squares / (columns.weight if options.scale is True else columns.divisor)
     return np.sqrt(np.where(variances > 0, variances, 1))
+
+
+def _binomial_variances(columns: Moments, options: Options) -> np.ndarray:
+    # 2 − mean comes from the shift and the offset, so that it keeps its digits.
+    mean, rest = columns.mean, (2 - columns.shift) - columns.offset
+    variances = columns.squares / columns.weight
+    # Values from 0 to 2 have a variance of at most mean × (2 − mean): Bhatia and Davis (2000).
+    if len(wrong := np.flatnonzero(variances > _BINOMIAL_MARGIN * mean * rest)):
+        first, kept = wrong[0], options.kept_columns()
+        raise InputError(
+            Option("scale", "binomial"),
+            " needs counts from 0 to 2, such as genotypes, but column "
+            f"{first if kept is None else kept[first]} has the mean {mean[first]:g} and the "
+            f"variance {variances[first]:g}. If missing values have a code, make it NaN.",
+        )
+    return mean * rest / 2
 
 
 def _of_kept(per_column: Sequence[float], options: Options) -> np.ndarray:

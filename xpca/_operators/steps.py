@@ -55,7 +55,7 @@ class BlockSteps:
         with backend.active(), np.errstate(all="ignore"):
             for number, step in enumerate(self.row_steps):
                 # A row's sum and length take in the columns that are left out. A logarithm doesn't.
-                if kept is not None and set(self.row_steps[number:]) == {"log1p"}:
+                if kept is not None and all(later == "log1p" for later in self.row_steps[number:]):
                     block, kept = _with_columns(block, kept), None
                 block = block._replace(values=self._row_step(backend, step, block, kept))
             block = block if kept is None else _with_columns(block, kept)

@@ -47,8 +47,3 @@ class InputError(ValueError):
 
     def __init__(self, *parts: str | Option) -> None:
         super().__init__(Message(*parts))
-
-    @property
-    def options(self) -> list[Option]:
-        """The options that caused the error, or would remedy it."""
-        return [part for part in self.args[0].parts if isinstance(part, Option)]

@@ -74,18 +74,30 @@ class Options:
         return n_columns if kept is None else len(kept)
 
     @property
+    def preparation(self) -> dict[str, object]:
+        """The options that prepare the data otherwise than by centring and standardising it."""
+        in_use = {
+            "center": not self.center,
+            "scale": not isinstance(self.scale, bool),
+            "feature_weight": self.feature_weight is not None,
+            "preprocess": bool(self.preprocess),
+            "missing": self.missing == "mean",
+        }
+        return {name: getattr(self, name) for name in in_use if in_use[name]}
+
+    @property
     def rescales_columns(self) -> bool:
         """Whether some kept columns are multiplied by more than others."""
         return bool(self.scale) or len(set(self.feature_weight or ()) - {0}) > 1
 
 
-def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+def require_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if isinstance(value, np.ndarray) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise InputError(Option(name), f" must be one of {listed}, not {value!r}.")
 
 
-def _is_whole(value: Any) -> bool:
+def _is_whole(value: object) -> bool:
     return isinstance(value, int | Integral) and not isinstance(value, bool)
 
 
@@ -159,12 +171,12 @@ def _checked_scale(scale: Any, weights: tuple[float, ...] | None) -> bool | str 
     return tuple(vector.tolist())
 
 
-def _checked_steps(steps: Any) -> tuple[RowStep, ...]:
+def _checked_steps(steps: object) -> tuple[RowStep, ...]:
     listed = steps if isinstance(steps, list | tuple) else [] if steps is None else [steps]
     return tuple(map(_checked_step, listed))
 
 
-def _checked_step(step: Any) -> RowStep:
+def _checked_step(step: object) -> RowStep:
     if callable(step):
         return step
     if isinstance(step, str) and step in ("l2", "log1p"):

@@ -8,9 +8,5 @@ Array: TypeAlias = Any
 Float: TypeAlias = Literal["float32", "float64"]
 """A result type, by a name that every library shares."""
 
-Precision: TypeAlias = Float
-"""The type of the large products."""
-
 EPSILON: dict[Float, float] = {"float32": 2.0**-23, "float64": 2.0**-52}
-STORED_AS: dict[Float, Float] = {"float32": "float32", "float64": "float64"}
 BYTES: dict[Float, int] = {"float32": 4, "float64": 8}

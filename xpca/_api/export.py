@@ -10,7 +10,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
-from xpca._errors import InputError, Option
+from xpca._errors import InputError, Message, Option
 from xpca._model.columns import are_names
 from xpca._model.model import Model
 from xpca._options import Options
@@ -61,9 +61,9 @@ def _row_steps(options: Options, width: int) -> Iterator[BaseEstimator]:
             yield FunctionTransformer(function, feature_names_out="one-to-one")
             continue
         if options.missing != "error":
+            both = Message(Option("preprocess", step), " with ", Option("missing", options.missing))
             raise InputError(
-                *("scikit-learn's Normalizer takes no gaps, so ", Option("preprocess", step)),
-                *(" with ", Option("missing", options.missing), " can't be exported."),
+                "scikit-learn's Normalizer takes no gaps, so ", both, " can't be exported."
             )
         if step == "l2":
             yield Normalizer()

@@ -10,13 +10,12 @@ from sklearn.exceptions import NotFittedError
 import xpca
 from xpca._api.estimator import warn_if_short
 from xpca._backend import CPU, Backend
-from xpca._fit.batches import Accumulated
+from xpca._fit.batches import Accumulated, column_layout
 from xpca._model.columns import Labels, label_entries, read_labels
 from xpca._model.entries import Entries, require
 from xpca._model.file import add_options, model_entries, new_entries, read_options
 from xpca._model.model import Model
 from xpca._model.stored_moments import read_moments, write_moments
-from xpca._sources import Layout
 
 
 @dataclass(eq=False)
@@ -87,7 +86,7 @@ def read_batches(stored: Entries) -> Accumulated:
     n_columns, dtype = stored.value("n_columns", int), stored.value("dtype", str)
     require(dtype in ("float32", "float64"), "dtype")
     names, array_name = read_labels(stored, n_columns), stored.value("array_name", str | None)
-    layout = Layout(None, n_columns, dtype, 0, names=names, array_name=array_name)
+    layout = column_layout(n_columns, dtype, names, array_name)
     options = read_options(stored, n_columns)
     moments = read_moments(stored.section("moments"), options.n_kept(n_columns))
     return Accumulated(moments, layout, options)

@@ -13,7 +13,7 @@ import numpy as np
 from xpca._backend.cpu.memory import free_host_bytes
 from xpca._backend.low_precision import LowPrecision
 from xpca._backend.sparse import is_sparse
-from xpca._types import BYTES, EPSILON, Array, Float, Precision
+from xpca._types import BYTES, EPSILON, Array, Float
 
 # Rounding in a float32 sum grows with its length, so products add at most this many rows at once.
 SLAB_ROWS = 4096
@@ -30,7 +30,7 @@ _FLOAT64_ADDITIONS = 64
 class Rates:
     """Nominal speeds for the planner, which reads no clock. Only their ratios decide a route."""
 
-    flops: dict[Precision, float]
+    flops: dict[Float, float]
     """Matrix-product operations per second."""
     bandwidth: float
     """Bytes per second read from the memory that holds the blocks."""
@@ -96,7 +96,7 @@ class Backend:
         """The product that is faster than float32's, if this backend has one."""
         return None
 
-    def for_dtype(self, dtype: Precision) -> Backend:
+    def for_dtype(self, dtype: Float) -> Backend:
         """This backend if it has `dtype`, else the host."""
         return self.float64_backend if dtype == "float64" else self
 
@@ -169,12 +169,12 @@ class Backend:
     def ones(self, size: int, dtype: Float) -> Array:
         return self.xp.ones(size, dtype=getattr(self.xp, dtype), device=self.device)
 
-    def tile_rows(self, values: Array, precision: Precision, fewest: int = 1) -> int:
-        return max(fewest, self.tile_bytes // (values.shape[1] * BYTES[precision]))
+    def tile_rows(self, values: Array, dtype: Float, fewest: int = 1) -> int:
+        return max(fewest, self.tile_bytes // (values.shape[1] * BYTES[dtype]))
 
-    def product_rows(self, values: Array, precision: Precision, width: int, shifted: bool) -> int:
+    def product_rows(self, values: Array, dtype: Float, width: int, shifted: bool) -> int:
         """Rows in a tile that is multiplied by `width` columns."""
-        return self.tile_rows(values, precision, width)
+        return self.tile_rows(values, dtype, width)
 
     def tiles(
         self, values: Array, shift: Array | None, dtype: Float, rows: int

@@ -67,8 +67,11 @@ class Budget:
             spare = f"{needs}, and {self.backend.name} can spare {limit}. Free some memory, or "
             raise BudgetError(spare, remedy, ".")
         raise BudgetError(
-            *(f"{needs}, and the budget is {limit}. Set ", Option("memory")),
-            *(f" to {format_size(size)} or more, or ", remedy, "."),
+            f"{needs}, and the budget is {limit}. Set ",
+            Option("memory"),
+            f" to {format_size(size)} or more, or ",
+            remedy,
+            ".",
         )
 
 

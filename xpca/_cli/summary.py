@@ -26,11 +26,8 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     if len(names) > _MOST_LISTED:
-        names = [
-            *names[: _MOST_LISTED - 4],
-            f"... ({len(names) - _MOST_LISTED + 2:,} more)",
-            *names[-2:],
-        ]
+        first, last = names[: _MOST_LISTED - 4], names[-2:]
+        names = [*first, f"... ({len(names) - len(first) - len(last):,} more)", *last]
     return ", ".join(names)
 
 

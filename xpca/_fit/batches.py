@@ -18,7 +18,7 @@ from xpca._fit.assembly import FitTrace, model_of
 from xpca._fit.driver import Problem, Solution, solve
 from xpca._fit.planner import low_precision_for_batch
 from xpca._fit.route import Route, check_request, data_goal
-from xpca._model.columns import require_same_columns
+from xpca._model.columns import Labels, require_same_columns
 from xpca._model.model import Model
 from xpca._operators.base import Operator
 from xpca._operators.covariance import held_covariance
@@ -57,8 +57,15 @@ def require_incremental(options: Options, n_columns: int) -> None:
         )
 
 
+def column_layout(n_columns: int, dtype: Float, names: Labels, array_name: str | None) -> Layout:
+    """What is kept of the layout of rows that are gone."""
+    return Layout(None, n_columns, dtype, 0, names=names, array_name=array_name)
+
+
 @dataclass(frozen=True, eq=False)
 class Accumulated:
+    """All batches so far: most as their merged moments, and the latest small ones as rows."""
+
     summed: Moments | None
     layout: Layout
     options: Options
@@ -69,8 +76,7 @@ class Accumulated:
     def of_source(cls, source: Source, options: Options) -> Accumulated:
         layout = source.layout
         require_incremental(options, layout.n_columns)
-        columns = Layout(None, layout.n_columns, layout.dtype, 0, names=layout.names)
-        columns = columns._replace(array_name=layout.array_name)
+        columns = column_layout(layout.n_columns, layout.dtype, layout.names, layout.array_name)
         rows = prepared(source, BlockSteps.of(options, layout))
         work = moments_work(rows, _form(options), _FLOAT64)
         needed, budget = least_bytes(work, rows.layout.n_columns), source.resources.budget
@@ -93,8 +99,8 @@ class Accumulated:
                 Option("solver", "eigh"),
                 ". If it had one before it was saved, use save(path, covariance=True).",
             )
-        columns = Layout(None, len(model.mean), model.dtype, 0, names=model.labels)
-        return cls(model.moments, columns._replace(array_name=model.array_name), model.options)
+        columns = column_layout(len(model.mean), model.dtype, model.labels, model.array_name)
+        return cls(model.moments, columns, model.options)
 
     def merged(self, other: Accumulated, options: Options) -> Accumulated:
         mine, theirs = self.layout, other.layout

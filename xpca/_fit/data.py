@@ -74,7 +74,8 @@ class _DataProblem(Problem):
 
     def first_route(self) -> Route:
         route = self._planner.first()
-        if self._moments_dtype == "float64" != route.arithmetic.dtype:
+        if self._moments_dtype == "float64" and route.arithmetic.dtype == "float32":
+            # The pass that counted the rows found them beyond float32's range.
             return self._planner.in_float64(route, route.reason)
         return route
 
@@ -123,8 +124,8 @@ class _DataProblem(Problem):
             return None if converged else self._planner.direct_instead(route)
         if not converged:
             return self._planner.more_precise(solution, self._has_gap(solution))
-        doubt = _LEAST_TAIL * EPSILON["float32"] * (self._moments_dtype == "float32")
-        if doubt and len(values) < self.max_rank and 1 - values.sum() < doubt:
+        has_tiny_tail = 1 - values.sum() < _LEAST_TAIL * EPSILON["float32"]
+        if has_tiny_tail and self._moments_dtype == "float32" and len(values) < self.max_rank:
             why = "the variance that the components leave lies below what float32 resolves"
             return self._planner.in_float64(route, why)
         return None

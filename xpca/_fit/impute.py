@@ -43,10 +43,8 @@ def fit_with_gaps(source: Source, options: Options) -> Model:
     passes, change, history = 1, 1.0, []
     for _ in range(options.max_iter or _MOST_ROUNDS):
         own_tol = max(_OF_TOLERANCE * tol, _OF_CHANGE * min(change, 1.0))
-        completed = Completion(used).over(source)
-        model = _moved(
-            fit_data(completed, replace(options, missing="error", tol=own_tol)), used.mean
-        )
+        round_options = replace(options, missing="error", tol=own_tol)
+        model = _moved(fit_data(Completion(used).over(source), round_options), used.mean)
         passes += model.report.passes
         history.append(float(model.variances.sum()))
         found = Gaussian.of(model)
@@ -66,7 +64,11 @@ def fit_with_gaps(source: Source, options: Options) -> Model:
     shortfall = Message(
         f"The filled values were still changing after {len(history)} rounds: the largest residual "
         f"is {residuals.max():.1e}, with ",
-        *(Option("tol", tol), ". Raise ", Option("max_iter"), " or ", Option("tol")),
+        Option("tol", tol),
+        ". Raise ",
+        Option("max_iter"),
+        " or ",
+        Option("tol"),
         ", or ask for fewer components: those that are only noise settle slowly.",
     )
     report = replace(
@@ -84,31 +86,26 @@ def fit_with_gaps(source: Source, options: Options) -> Model:
 
 
 def _checked_count(source: Source, options: Options) -> int:
+    impute, count = Option("missing", "impute"), options.n_components
     if source.layout.density is not None:
         raise InputError(
-            Option("missing", "impute"),
+            impute,
             " needs dense data: in a sparse matrix, an absent entry is a zero and "
             "not a gap. Pass a dense array with NaN in the gaps.",
         )
-    others = {
-        "center": not options.center,
-        "scale": not isinstance(options.scale, bool),
-        "feature_weight": options.feature_weight,
-        "preprocess": options.preprocess,
-    }
-    if name := next(filter(others.get, others), None):
+    if options.preparation:
         raise InputError(
-            *(
-                Option("missing", "impute"),
-                " fills gaps from a model of the plain or standardised ",
-            ),
-            *("columns, so it can't take this ", Option(name), ". Use ", Option("missing", "mean")),
+            impute,
+            " fills gaps from a model of the plain or standardised columns, so it can't take this ",
+            Option(next(iter(options.preparation))),
+            ". Use ",
+            Option("missing", "mean"),
             ".",
         )
-    count = options.n_components
     if not isinstance(count, int):
         raise InputError(
-            *(Option("missing", "impute"), " needs a count of components, not "),
+            impute,
+            " needs a count of components, not ",
             Option("n_components", count),
             ", because the filled values depend on it. Pass a whole number.",
         )

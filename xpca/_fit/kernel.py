@@ -146,16 +146,17 @@ class _KernelProblem(Problem):
         if self._tiled is not None and route.solver.is_iterative:
             tiles = "kept" if self._tiled.keeps_tiles else "made again for each product"
             route = route._replace(reason=Message(route.reason, f"; tiles are {tiles}"))
-        trace = FitTrace(
-            route, route.arithmetic.dtype, self._source.device, len(history) + 1, started
-        )
+        passes = len(history) + 1
+        trace = FitTrace(route, route.arithmetic.dtype, self._source.device, passes, started)
         report = trace.report(verdict, tuple(history), self.goal)
         if report.converged or len(history) >= self.goal.max_iter:
             return report
         shortfall = Message(
             f"Residuals up to {verdict.residuals.max():.1e} miss ",
-            *(Option("tol", self.goal.tol), ", because of rounding in the kernel's values. "),
-            *("Standardise the data, or raise ", Option("tol"), "."),
+            Option("tol", self.goal.tol),
+            ", because of rounding in the kernel's values. Standardise the data, or raise ",
+            Option("tol"),
+            ".",
         )
         return replace(report, shortfall=shortfall)
 
@@ -179,10 +180,8 @@ class _KernelProblem(Problem):
         if solver.is_iterative:
             block = block_width(found, size)
             columns = 2 * min(size, solver.blocks * block) + _BLOCK_COPIES * block
-        results = _RESULT_COPIES * found
-        return prepared_bytes(size, self._source.layout.n_columns) + 8 * size * max(
-            columns, results
-        )
+        columns = max(columns, _RESULT_COPIES * found)
+        return prepared_bytes(size, self._source.layout.n_columns) + 8 * size * columns
 
 
 def _finite_rows(source: Source) -> np.ndarray:

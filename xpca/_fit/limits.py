@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import NamedTuple
+from operator import add
 
 import numpy as np
 from scipy import special
@@ -176,25 +176,18 @@ def _without_held_out(block: Block) -> Block:
     return block._replace(weights=_held_out_weights(block, False))
 
 
-class _Powers(NamedTuple):
-    sums: np.ndarray
-    """Weighted sums of the powers 0 to 3, for each of the two measures."""
-
-
 @dataclass(frozen=True)
 class _BlockPowers:
+    """Sums the powers 0 to 3 of both measures, over a block's held-out rows."""
+
     t2: HotellingT2
     errors: SquaredErrors
     units: np.ndarray
 
-    def __call__(self, block: Block) -> _Powers:
+    def __call__(self, block: Block) -> np.ndarray:
         measures = np.hstack([to_numpy(self.t2(block)), to_numpy(self.errors(block))]) / self.units
         powers = measures.T[None] ** np.arange(4)[:, None, None]
-        return _Powers(powers @ _held_out_weights(block, True))
-
-
-def _add_powers(left: _Powers, right: _Powers) -> _Powers:
-    return _Powers(left.sums + right.sums)
+        return powers @ _held_out_weights(block, True)
 
 
 def _from_held_out(model: Model, alpha: float, source: Source) -> tuple[float, float]:
@@ -205,7 +198,7 @@ def _from_held_out(model: Model, alpha: float, source: Source) -> tuple[float, f
     refit = fit_data(MappedSource(source, _without_held_out, Work(0, row_bytes=32)), options)
     refit, units = replace(refit, moments=None), np.array([count, model.total_variance])
     f = _BlockPowers(HotellingT2(refit), SquaredErrors(refit), units)
-    sums = source.reduce(f, _add_powers, f.errors.work(source)).sums
+    sums = source.reduce(f, add, f.errors.work(source))
     mean, second, third = sums[1:] / sums[0]
     mean = np.maximum(mean, 1e-100)
     spread = np.sqrt(np.maximum(second - mean**2, (EPSILON["float32"] * mean) ** 2))

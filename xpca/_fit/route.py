@@ -53,9 +53,12 @@ def _require_count(n_rows: int | None, n_columns: int, options: Options) -> None
         )
     if count in COUNT_RULES and options.solver != "auto" and SOLVERS[options.solver].is_iterative:
         raise InputError(
-            *(Option("n_components", count), " needs the whole spectrum, which "),
-            *(Option("solver", options.solver), " doesn't compute. Use "),
-            *(Option("solver", "auto"), ", 'eigh' or 'svd'."),
+            Option("n_components", count),
+            " needs the whole spectrum, which ",
+            Option("solver", options.solver),
+            " doesn't compute. Use ",
+            Option("solver", "auto"),
+            ", 'eigh' or 'svd'.",
         )
 
 

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -255,13 +256,9 @@ class LogLikelihoods(RowMap):
 
     def mean(self, source: Source) -> float:
         self.check(source)
-        total, count = source.reduce(self._total, _add_totals, self.work(source))
-        return total / count
+        total, count = source.reduce(self._total, add, self.work(source))
+        return float(total / count)
 
-    def _total(self, block: Block) -> tuple[float, int]:
+    def _total(self, block: Block) -> np.ndarray:
         rows = to_numpy(self(block))
-        return float(rows.sum(dtype=np.float64)), len(rows)
-
-
-def _add_totals(left: tuple[float, int], right: tuple[float, int]) -> tuple[float, int]:
-    return left[0] + right[0], left[1] + right[1]
+        return np.array([rows.sum(dtype=np.float64), len(rows)])

@@ -48,10 +48,8 @@ class ModelArrays:
         model, variances = self._model, self._model.variances
         magnifies = model.options.whiten and variances[-1] <= _SMALL_VARIANCE * variances[0]
         always = not sparse and (is_small or magnifies)
-        shift = model.mean * (
-            always or columns_to_shift(model.mean, model.column_variances, sparse)
-        )
-        shift = shift.astype(self.dtype)
+        chosen = always or columns_to_shift(model.mean, model.column_variances, sparse)
+        shift = (model.mean * chosen).astype(self.dtype)
         remainder = model.projection.astype(self.dtype) @ (model.mean - shift)
         return Centring(self._put(shift) if shift.any() else None, self._put(remainder))
 

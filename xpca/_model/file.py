@@ -98,7 +98,8 @@ def new_entries(version: int, **values: Any) -> Entries:
 def model_entries(model: Model, covariance: bool | None = None) -> Entries:
     """`covariance` says whether to include the stored covariance. None leaves it to the model."""
     stored = new_entries(
-        version=2 if _preparation(model.options) else 1,
+        # A reader of version 1 would skip the preparation, and give wrong scores.
+        version=2 if model.options.preparation else 1,
         n_samples=int(model.n_samples),
         names=None if model.names is None else list(model.names),
         array_name=model.array_name,
@@ -120,20 +121,8 @@ def describe(model: Model) -> dict[str, Any]:
 def model_digest(model: Model) -> str:
     """The same for two models only if they give the same results."""
     arrays = [getattr(model, name) for name in _ARRAYS]
-    options = (model.options.whiten, model.options.missing, _preparation(model.options))
+    options = (model.options.whiten, model.options.missing, model.options.preparation)
     return digest((arrays, sorted(model.extras.items()), options, model.names))
-
-
-def _preparation(options: Options) -> dict[str, object]:
-    """The options in use that a reader of version 1 doesn't know."""
-    in_use = {
-        "center": not options.center,
-        "scale": not isinstance(options.scale, bool),
-        "feature_weight": options.feature_weight is not None,
-        "preprocess": bool(options.preprocess),
-        "missing": options.missing == "mean",
-    }
-    return {name: getattr(options, name) for name in in_use if in_use[name]}
 
 
 def model_from(stored: Entries, with_moments: bool = True) -> Model:
@@ -152,7 +141,9 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
     require(centred_variances is None or bool((centred_variances >= 0).all()), "centred_variances")
     n_samples = stored.value("n_samples", int)
     require(1 < n_samples < 2**63, "n_samples")
-    with_moments = with_moments and stored.values.get("moments") is not None
+    moments = None
+    if with_moments and stored.values.get("moments") is not None:
+        moments = read_moments(stored.section("moments"), options.n_kept(d))
     model = Model(
         components=components,
         variances=variances,
@@ -163,16 +154,14 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
         options=options,
         report=read_report(stored, k),
         names=read_labels(stored, d),
-        moments=read_moments(stored.section("moments"), options.n_kept(d))
-        if with_moments
-        else None,
+        moments=moments,
         extras={
             name.removeprefix("extras/"): array
             for name, array in stored.arrays.items()
             if name.startswith("extras/")
         },
         array_name=stored.value("array_name", str | None),
-        moments_wanted=with_moments,
+        moments_wanted=moments is not None,
         column_means=None if options.center else stored.array("column_means", d),
         centred_variances=centred_variances,
     )
@@ -184,9 +173,8 @@ def _moments_match(model: Model) -> bool:
     """Whether the stored covariance, if any, is that of the model's own data."""
     if (moments := model.moments) is None:
         return True
-    variances = (
-        model.column_variances if model.centred_variances is None else model.centred_variances
-    )
+    variances = model.column_variances if model.options.center else model.centred_variances
+    assert variances is not None
     matrix = moments.scatter if moments.factor is None else moments.factor
     with np.errstate(all="ignore"):
         stored = moments.squares / moments.divisor

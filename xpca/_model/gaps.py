@@ -71,9 +71,8 @@ class Completion:
             if is_sparse(values) or not home.xp.any(values != values):
                 return block
             dtype: Float = "float32" if home.xp.finfo(values.dtype).bits <= 32 else "float64"
-            filled = self.centred(block, "float64").values + home.float64_backend.asarray(
-                self._mean
-            )
+            mean = home.float64_backend.asarray(self._mean)
+            filled = self.centred(block, "float64").values + mean
             values, filled = home.asarray(values, dtype), home.asarray(filled, dtype)
             return block._replace(values=home.xp.where(home.xp.isnan(values), filled, values))
 

@@ -172,9 +172,8 @@ class Model:
     def residual_norms(self) -> np.ndarray:
         """The report's bound on ‖Cv − λv‖ for each component."""
         tol, variances = self.options.tolerance(self.dtype), self.variances
-        return (
-            self.report.residuals / tol * allowed_residual(variances, variances[0], tol, self.dtype)
-        )
+        allowed = allowed_residual(variances, variances[0], tol, self.dtype)
+        return self.report.residuals / tol * allowed
 
     @property
     def projection(self) -> np.ndarray:
@@ -185,15 +184,12 @@ class Model:
     def steps(self, dtype: Float) -> BlockSteps:
         """What is done to a block of `dtype` rows before it is centred."""
         if ("steps", dtype) not in self.derived:
-            options, fill = self.options, None
-            if options.missing == "mean":
-                fill = (self.mean if self.column_means is None else self.column_means)[
-                    self.weights > 0
-                ]
-            self.derived["steps", dtype] = BlockSteps(
-                *(dtype, options.preprocess, options.kept_columns(), fill, self.names),
-                allows_gaps=options.missing != "error",
-            )
+            options = self.options
+            means = self.mean if self.column_means is None else self.column_means
+            fill = means[self.weights > 0] if options.missing == "mean" else None
+            kept, allows_gaps = options.kept_columns(), options.missing != "error"
+            steps = BlockSteps(dtype, options.preprocess, kept, fill, self.names, allows_gaps)
+            self.derived["steps", dtype] = steps
         return self.derived["steps", dtype]
 
     def of_prepared_rows(self) -> "Model":

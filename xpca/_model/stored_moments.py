@@ -33,13 +33,14 @@ def read_moments(stored: Entries, n_columns: int) -> Moments:
     require(all(0 <= value < math.inf for value in values.values()), "moments")
     values |= {name: stored.array(name, n_columns) for name in _VECTORS}
     require(bool((values["squares"] >= 0).all()), "moments/squares")
-    factored = stored.has_array("factor")
+    factored, precision = stored.has_array("factor"), stored.value("precision", str | None) or ""
+    require(precision in ("", "int16", "float16", "float32", "float64"), "moments/precision")
     return Moments(
         **values,
         scatter=None if factored else stored.array("scatter", n_columns, n_columns),
         factor=stored.array("factor", None, n_columns) if factored else None,
         rounding=_read_rounding(stored, values["squares"]),
-        precision=stored.value("precision", str | None) or "",
+        precision=precision,
     )
 
 

@@ -22,6 +22,7 @@ from xpca._operators.work import product_work
 from xpca._sources import Source
 from xpca._types import EPSILON, Array, Float
 
+# Up to this many columns, padding a product would cost more than it saves.
 _FEWEST_PADDED = 8
 
 
@@ -90,7 +91,7 @@ class Streamed(Operator):
         if width > _FEWEST_PADDED and (spare := padded_width(width) - width):
             shape = (self.size, spare)
             columns.append(backend.xp.zeros(shape, dtype=vectors.dtype, device=backend.device))
-        n_probes = N_PROBES * (self._probes is not None and self._probed is None)
+        n_probes = N_PROBES if self._probes is not None and self._probed is None else 0
         if n_probes:
             columns.append(backend.asarray(self._probes, "float64"))
         vectors = vectors if len(columns) == 1 else backend.xp.concat(columns, axis=1)
@@ -113,15 +114,11 @@ class Streamed(Operator):
         measured = norm_bound(seen)
         # The probes share the shifted values, the rounded weights and the mean with the product.
         moved, roots = EPSILON[self._dtype] / 2, np.sqrt(values)
-        moved_mean = float(np.sum(self._relative_mean_errors()))
+        preprocessing = self._data.preprocessing
+        columns, factors = preprocessing.columns, preprocessing.factors
+        moved_mean = float(np.sum(columns.rounding.mean * factors * factors / columns.divisor))
         shared = Errors(
             moved * (roots[0] + roots + 2 * roots[0] * roots) + moved_mean,
             moved * (2 * roots + 2 * values + moved) + moved_mean,
         )
-        scaling = self._data.preprocessing.scaling_errors(values)
-        return Errors(measured, measured).plus(shared).plus(scaling)
-
-    def _relative_mean_errors(self) -> np.ndarray:
-        preprocessing = self._data.preprocessing
-        columns, factors = preprocessing.columns, preprocessing.factors
-        return columns.rounding.mean * factors * factors / columns.divisor
+        return Errors(measured, measured).plus(shared).plus(preprocessing.scaling_errors(values))

@@ -74,10 +74,8 @@ class CentredKernel(Operator):
     ) -> None:
         """`rows` are float64. `held_bytes` is what they and the solver take of the budget."""
         self.backend, self.size = resources.backend.float64_backend, rows.shape[0]
-        device, side = (
-            resources.backend.for_dtype(kernel.precision),
-            tile_side(resources, held_bytes),
-        )
+        device = resources.backend.for_dtype(kernel.precision)
+        side = tile_side(resources, held_bytes)
         self._goal, prepared = goal, kernel.prepared(self.backend, rows)
         tiles = partial(_Tiles, kernel, side, resources.progress)
         self._tiles = tiles(cast(prepared, device, kernel.precision), kernel.precision)

@@ -121,8 +121,9 @@ def merge(left: Moments, right: Moments) -> Moments:
         return Moments(*head, shift, offset, squares, scatter, factor, rounding, precision)
 
 
-def _bits(precision: str) -> str:
-    return precision[-2:]
+def _bits(precision: str) -> int:
+    """Of a type such as "int16", or 0 if it is unknown."""
+    return int(precision[-2:] or 0)
 
 
 def about_zero(moments: Moments) -> Moments:

@@ -42,10 +42,8 @@ def completed(backend: Backend, columns: Array, count: int, dtype: Float, seed: 
     size, given = columns.shape
     if given == count:
         return columns
-    others = random_columns(
-        backend.float64_backend, np.random.default_rng(seed), size, count - given
-    )
-    others = backend.asarray(others, dtype)
+    wide, rng = backend.float64_backend, np.random.default_rng(seed)
+    others = backend.asarray(random_columns(wide, rng, size, count - given), dtype)
     for _ in range(2):
         along = backend.matmul(columns.mT, others)
         others = _qr_basis(backend, others - backend.matmul(columns, along), dtype)

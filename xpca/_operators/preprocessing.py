@@ -34,9 +34,9 @@ class Preprocessing(NamedTuple):
     """
 
     centred: Moments
-    """The columns' own moments, on the host."""
+    """Each column's moments about its mean, on the host."""
     columns: Moments
-    """The same, or for an uncentred fit, those about zero."""
+    """The moments that are decomposed: `centred`, or for an uncentred fit, those about zero."""
     scale: np.ndarray | None
     factors: np.ndarray
     """√weight / scale. Zero for constant columns, whose rounding could look like variance."""
@@ -68,7 +68,11 @@ class Preprocessing(NamedTuple):
                 "scales or its weights, so that its spread lies between 1e-140 and 1e140."
             )
         return cls(
-            *(centred, columns, scale, factors / (trace or 1) ** 0.5, trace),
+            centred=centred,
+            columns=columns,
+            scale=scale,
+            factors=factors / (trace or 1) ** 0.5,
+            trace=trace,
             max_rank=min(columns.counted - options.center, int(np.count_nonzero(varying))),
             is_uniform=scale is None and set(options.feature_weight or ()) <= {0, 1},
             has_fitted_scale=scale is not None and not isinstance(options.scale, tuple),

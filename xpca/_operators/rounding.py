@@ -1,7 +1,7 @@
 """The error check: bounds on what rounding did to a matrix, measured or known by construction.
 
 A pass computes S + E in place of the scatter S = TᵀT. It keeps a `Rounding`, from which ‖Ev‖ and
-|vᵀEv| are bounded for any axis v that is found later. docs/accuracy.md derives each formula.
+|vᵀEv| are bounded for any axis v that is found later. docs/error-check.md derives each formula.
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class BlockSteps:
     """The rising indices of the columns that have a weight, unless all do."""
     fill: np.ndarray | None = None
     """What a gap becomes, in each kept column."""
-    names: tuple[Any, ...] | None = None
+    names: tuple[object, ...] | None = None
     allows_gaps: bool = False
 
     @classmethod
@@ -119,17 +119,8 @@ def filled(values: Array, fill: np.ndarray, dtype: Float) -> Array:
     xp, gaps = backend.xp, backend.asarray(fill, dtype)
     if is_sparse(values):
         gaps = gaps[values.indices] if fill.ndim == 1 else _for_each_entry(values, gaps[:, 0])
-    return _each_value(values, lambda data: _without_gaps(xp, backend.asarray(data, dtype), gaps))
-
-
-def _without_gaps(xp: Any, data: Array, fill: Array) -> Array:
-    gaps = xp.isnan(data)
-    if not isinstance(data, np.ndarray):
-        return xp.where(gaps, fill, data)
-    if gaps.any():
-        # Faster than `where`, and keeps the order in memory.
-        np.copyto(data := data.copy("K"), fill, where=gaps)
-    return data
+    values = _each_value(values, lambda data: backend.asarray(data, dtype))
+    return _each_value(values, lambda data: xp.where(xp.isnan(data), gaps, data))
 
 
 def _each_value(values: Array, f: Callable[[Array], Array]) -> Array:
@@ -203,7 +194,8 @@ def _user_step(step: Callable[[Array], Array], values: Array, dtype: Float) -> A
     if shape != values.shape or is_sparse(result) != is_sparse(values):
         kind = "sparse" if is_sparse(values) else "dense"
         raise InputError(
-            *("The function given as ", Option("preprocess")),
+            "The function given as ",
+            Option("preprocess"),
             f" must return a {kind} block of the same shape, {tuple(values.shape)}, but returned "
             f"{type(result).__name__} of shape {shape}.",
         )

@@ -109,11 +109,11 @@ def require_finite(
         place = place_of(block, span.start + row, column, names)
         if np.isinf(tile[row, column]):
             raise NotFiniteError(f"The data contains infinity, first at {place}. Drop or clip it.")
-        remedy = can_impute * (", or fit with ", Option("missing", "impute"), " or 'mean'")
-        raise NotFiniteError(
-            f"The data contains NaN, first at {place}. Drop or fill the gaps", *remedy, "."
-        )
-    return ()
+        found = f"The data contains NaN, first at {place}. Drop or fill the gaps"
+        if not can_impute:
+            raise NotFiniteError(f"{found}.")
+        raise NotFiniteError(f"{found}, or fit with ", Option("missing", "impute"), " or 'mean'.")
+    return ()  # A result that a source can merge, and a checkpoint can store.
 
 
 def place_of(

@@ -1,8 +1,8 @@
 """Files that appear whole or not at all, on a local disk or at a URL."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -48,12 +48,10 @@ def store_of(path: PathLike) -> tuple[Store, str]:
     return remote if is_url(name) else local, name
 
 
-@contextmanager
-def atomic_write(path: PathLike, replace: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: PathLike, replace: bool = True) -> AbstractContextManager[BinaryIO]:
     """A file to write, which becomes `path` only if the block ends without an error."""
     store, name = store_of(path)
-    with store.writing(name, replace) as file:
-        yield file
+    return store.writing(name, replace)
 
 
 def exists(path: PathLike) -> bool:

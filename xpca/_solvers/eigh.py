@@ -13,7 +13,7 @@ N_SPARE = 8
 
 def eigh(operator: Matrix, goal: Goal, dtype: Float = "float64", compiled: bool = False) -> Pairs:
     """Decomposes in `dtype`. The residuals are those of the float64 matrix."""
-    backend, n_spare = operator.backend, N_SPARE * operator.is_low_precision
+    backend, n_spare = operator.backend, N_SPARE if operator.is_low_precision else 0
 
     def with_spares(spectrum: np.ndarray) -> int:
         return min(operator.size, goal.count(np.maximum(spectrum, 0)) + n_spare)

@@ -46,7 +46,9 @@ class Search:
         self._operator, self._goal, self._monitor = operator, goal, monitor
         self._rng = np.random.default_rng(goal.seed)
         self._has_fixed_count = isinstance(goal.n_wanted, int)
-        self._n_tracked = goal.count(np.zeros(FIRST_COUNT - 1))
+        self._n_tracked = (
+            goal.n_wanted if isinstance(goal.n_wanted, int) else min(goal.max_count, FIRST_COUNT)
+        )
         self._is_warm = False
         self._history: list[float] = []
         self._excesses: list[float] = []

@@ -17,7 +17,7 @@ from xpca._backend.cpu.int16 import int16_product
 from xpca._backend.cpu.memory import aligned
 from xpca._backend.cpu.threads import BLAS_THREADS
 from xpca._backend.low_precision import LowPrecision
-from xpca._types import STORED_AS, Array, Float, Precision
+from xpca._types import Array, Float
 
 # A panel of this many rows and its transpose stay in cache.
 _MIRROR_PANEL = 96
@@ -139,11 +139,11 @@ class CpuBackend(Backend):
             return block_products.inner_products(blocks, vectors, self.threads)
         return super().inner_products(blocks, vectors)
 
-    def product_rows(self, values: Array, precision: Precision, width: int, shifted: bool) -> int:
+    def product_rows(self, values: Array, dtype: Float, width: int, shifted: bool) -> int:
         if shifting.is_column_ordered(values):
-            copied = shifted or not shifting.suits_blas(values, STORED_AS[precision])
-            return self.tile_rows(values, precision, _COLUMN_RUN // 16 if copied else _COLUMN_RUN)
-        return max(256, 2 * width, self.tile_rows(values, precision) // 2)
+            copied = shifted or not shifting.suits_blas(values, dtype)
+            return self.tile_rows(values, dtype, _COLUMN_RUN // 16 if copied else _COLUMN_RUN)
+        return max(256, 2 * width, self.tile_rows(values, dtype) // 2)
 
     def tiles(
         self, values: Array, shift: Array | None, dtype: Float, rows: int

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpca._accuracy import default_tol
 from xpca._fit.limits import control_limits
 from xpca._model.loadings import loadings as loadings_table
 from xpca._model.model import Model
@@ -72,7 +71,7 @@ def render(model: Model, source: Source | None, contents: Contents) -> str:
         contents=contents,
         model=model,
         report=model.report,
-        tol=model.options.tol or default_tol(model.dtype),
+        tol=model.options.tolerance(model.dtype),
         components=components,
         preparation=_preparation(model),
         figures=figures(model, source, score_map, contents.image_shape),

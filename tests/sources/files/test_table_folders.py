@@ -56,3 +56,9 @@ def test_other_tables_with_a_log_are_refused(tmp_path, log):
     with pytest.raises(ValueError, match=r"(Iceberg|Hudi) table may hold files that were replaced"):
         read(tmp_path / "data")
     assert_array_equal(read(tmp_path / "data/1.parquet").values, X)
+
+
+def test_other_folders_that_start_with_an_underscore_hold_data(tmp_path):
+    parquet.write_to_dataset(TABLE.rename_columns(["a", "b", "_lang"]), tmp_path, ["_lang"])
+    for pattern in ("", "*/*.parquet"):
+        assert len(read(tmp_path / pattern).carried["_lang"]) == 6

@@ -79,12 +79,9 @@ def _refuse_many_axes(name: str, arrays: Mapping[str, Sequence[int]]) -> None:
     try:
         matrix_shape(arrays[name])
     except InputError as error:
-        raise FileError(
-            f"It holds {listed(list(arrays))}, and ",
-            Option("key"),
-            f" chooses among them. For {name!r}: ",
-            error.args[0],
-        ) from None
+        choice = Message(f"It holds {listed(list(arrays))}, and ", Option("key"), " chooses one. ")
+        start = choice if len(arrays) > 1 else ""
+        raise FileError(start, f"For {name!r}: ", error.args[0]) from None
 
 
 def name_array(reader: FormatReader, key: str, is_meaningful: bool) -> FormatReader:

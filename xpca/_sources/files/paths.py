@@ -18,6 +18,9 @@ from xpca._sources.files.table_logs import live_files
 from xpca._sources.urls import is_url, redacted
 
 PARTITION = re.compile(r"([^=]+)=.*")
+_HIDDEN = re.compile(r"\..*|_[^=]*")
+# Where Spark and Delta keep logs, changes and unfinished files, in the format of the data.
+_WRITERS_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "_change_data"}
 
 
 class Folders(Protocol):
@@ -73,12 +76,8 @@ def _folders_of(path: str) -> Folders:
 
 def _matches(pattern: str, format_name: str | None) -> list[Found]:
     folders, typed = _folders_of(pattern), set(path_parts(os.path.expanduser(pattern)))
-    # Writers keep their logs and unfinished files in folders such as _temporary.
-    paths = [
-        path
-        for path in folders.glob(pattern)
-        if not any(part.startswith("_") and part not in typed for part in path_parts(path)[:-1])
-    ]
+    skipped = _WRITERS_FOLDERS - typed
+    paths = [path for path in folders.glob(pattern) if skipped.isdisjoint(path_parts(path))]
     if not paths:
         problem = "No file matches" if glob.escape(pattern) != pattern else "No such file"
         raise FileNotFoundError(errno.ENOENT, problem, redacted(pattern))
@@ -101,7 +100,8 @@ def _in(folders: Folders, path: str, format_name: str | None) -> Iterator[Found]
         state = json.loads(folders.read(joined(path, "state.json")))
         names = [entry["filename"] for entry in state["_data_files"]]
     else:
-        names = sorted((name for name in names if name[0] not in "._"), key=_natural)
+        shown = (name for name in names if not _HIDDEN.fullmatch(name))
+        names = sorted(shown, key=_natural)
     if not (names and all(map(PARTITION.fullmatch, names))):
         _require_one_format(redacted(path), names, format_name)
     for name in names:

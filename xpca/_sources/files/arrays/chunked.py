@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import pairwise, product
 from typing import Any, Protocol
 
 import numpy as np
 
 from xpca._sources.base import Block, Loader
+from xpca._sources.checks import is_a
 from xpca._sources.files.arrays.decoding import decoding_of
 from xpca._sources.files.base import (
     COPY_SECONDS,
@@ -180,7 +183,21 @@ def _chunk_by_chunk(array: StoredArray, box: Box) -> np.ndarray:
         return [(slice(a, b), slice(a - span.start, b - span.start)) for a, b in pairwise(edges)]
 
     values = np.empty([span.stop - span.start for span in box], array.dtype)
-    for piece in product(*map(cuts, box, array.chunks or ())):
-        source, target = zip(*piece, strict=True)
-        values[target] = array[source]
+    with _slicer(array) as read:
+        for piece in product(*map(cuts, box, array.chunks or ())):
+            source, target = zip(*piece, strict=True)
+            values[target] = read(source)
     return values
+
+
+@contextmanager
+def _slicer(array: Any) -> Iterator[Callable[[Box], np.ndarray]]:
+    """Decodes a Zarr array on a disk in one thread. Zarr's own would each keep freed chunks."""
+    if not is_a(array.store, "zarr.storage", "LocalStore") or not hasattr(array, "async_array"):
+        yield array.__getitem__
+        return
+    # The loop runs in a thread of its own, because the caller's may have one, as in a notebook.
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        decode = array.async_array.getitem
+        yield lambda box: thread.submit(loop.run_until_complete, decode(box)).result()

@@ -17,7 +17,7 @@ _CREDENTIALS = re.compile(
     r"""
     (?<=://) [^\s/:@]* : (?!\d+/) [^\s@]* @ ([^\s/@]*@)*  # user:password@, but not host:port/
     | (?: (?<=http://) | (?<=https://) ) [^\s/@]+ @       # token@
-    | \? [\w.-]+ = [^\s'"]*                               # A signed query, but not a glob's "?"
+    | \? [^\s'"/=]+ = [^\s'"]*                            # A signed query, but not a glob's "?"
     """,
     re.VERBOSE,
 )

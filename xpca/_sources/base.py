@@ -69,6 +69,8 @@ class Layout(NamedTuple):
     """Whether the data can be read only once, like a generator."""
     array_name: str | None = None
     """The vector column or the named array that the values come from."""
+    grid: str | None = None
+    """The coordinates of a field's feature axes, from `labelled.grid_of`."""
 
 
 class Storage(NamedTuple):

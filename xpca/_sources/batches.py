@@ -108,10 +108,9 @@ class BatchReader(Reader):
                 raise InputError(f"In batch {number}: ", fault) from None
 
     def _open(self, batch: object) -> SlicedReader:
-        values, names = unwrapped(batch, self._key)
+        values, labels = unwrapped(batch, self._sample_axes, self._key, self._array_name)
         reader = memory_reader(_values_of(values, self._key), self._sample_axes, self._array_name)
-        if names is not None:
-            reader.layout = reader.layout._replace(names=names)
+        reader.layout = reader.layout._replace(**labels)
         return reader
 
     def loaders(self, rows: int) -> Iterator[Loader]:
@@ -158,6 +157,8 @@ def require_like_first(first: Layout, layout: Layout, place: str) -> None:
         fault = f"has {layout.n_columns} columns, not {first.n_columns}"
     elif (layout.names, layout.array_name) != (first.names, first.array_name):
         fault = "has other column names, or another order"
+    elif layout.grid != first.grid:
+        fault = f"has the grid {layout.grid}, not {first.grid}"
     elif layout.dtype > first.dtype or not integers:
         fault = "has a wider type of number"
     elif (layout.density is None) != (first.density is None):

@@ -1,8 +1,11 @@
-"""Take the array and its column names out of AnnData's and xarray's objects."""
+"""Take the array out of AnnData's and xarray's objects, with what they say of its columns."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from xpca._errors import InputError, Option
 from xpca._sources.checks import is_a
@@ -11,20 +14,44 @@ if TYPE_CHECKING:
     import anndata
     import xarray
 
-Labelled = tuple[Any, tuple[str, ...] | None]
+Labelled = tuple[Any, dict[str, Any]]
+"""An array, and the fields of its `Layout` that its labels give."""
 _PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
 
 
-def unwrapped(data: Any, key: str | None) -> Labelled:
-    """The array that `key` names, and its columns' names. Other inputs are returned as they are."""
+def unwrapped(
+    data: Any, sample_axes: int | None, key: str | None, array_name: str | None
+) -> Labelled:
+    """The array that `key` names, or else the `array_name` that a model was fitted on.
+
+    Other inputs are returned as they are.
+    """
+    key = key or array_name
     if is_a(data, "anndata", "AnnData"):
-        return _annotated_matrix(data, key or "X")
+        matrix, names = _annotated_matrix(data, key or "X")
+        return matrix, {"array_name": key or "X"} | ({} if names is None else {"names": names})
     if is_a(data, "xarray", "Dataset"):
-        return _field(_variable(data, key))
-    return _field(data) if is_a(data, "xarray", "DataArray") else (data, None)
+        values, labels = _field(field := _variable(data, key), sample_axes)
+        return values, labels | {"array_name": str(field.name)}
+    return _field(data, sample_axes) if is_a(data, "xarray", "DataArray") else (data, {})
 
 
-def _annotated_matrix(cells: anndata.AnnData, key: str) -> Labelled:
+def grid_of(coordinates: Iterable[np.ndarray]) -> str | None:
+    """Words that tell a grid from a flipped, moved or transposed one, but not from a rounded one.
+
+    Axes of dates or text, and those of one point, are left out.
+    """
+    return (
+        " × ".join(
+            "{} from {:.5g} to {:.5g}".format(len(axis), *axis[[0, -1]].astype(np.float32) + 0)
+            for axis in coordinates
+            if axis.dtype.kind in "iuf" and len(axis) > 1
+        )
+        or None
+    )
+
+
+def _annotated_matrix(cells: anndata.AnnData, key: str) -> tuple[Any, tuple[str, ...] | None]:
     """The keys are those of the same matrices in an .h5ad file."""
     section, _, name = key.partition("/")
     if key == "X" and (matrix := cells.X) is not None:
@@ -53,15 +80,16 @@ def _no_such_array(fault: str, keys: list[str]) -> InputError:
     )
 
 
-def _field(field: xarray.DataArray) -> Labelled:
+def _field(field: xarray.DataArray, sample_axes: int | None) -> Labelled:
     import xarray
 
     variable = field.variable
     if _PACKING & field.attrs.keys():  # It was opened without decoding.
         packed = xarray.Dataset({"field": variable})
         variable = xarray.decode_cf(packed, decode_times=False).variables["field"]
-    labels = field.indexes.get(field.dims[1]) if field.ndim == 2 else None
-    names = tuple(labels) if labels is not None and labels.inferred_type == "string" else None
+    axes = [field.indexes[dim] for dim in field.dims[sample_axes or 1 :] if dim in field.indexes]
+    is_named = field.ndim == 2 and axes and axes[0].inferred_type == "string"
+    labels = {"names": tuple(axes[0]) if is_named else None, "grid": grid_of(map(np.asarray, axes))}
     # Asking for the data would load all of a variable that is still in its file.
     is_lazy = variable.chunks is None and not getattr(variable, "_in_memory", False)
-    return (variable if is_lazy else variable.data), names
+    return (variable if is_lazy else variable.data), labels

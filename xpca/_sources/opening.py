@@ -10,7 +10,7 @@ import numpy as np
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget, parse_size
-from xpca._sources.base import Layout, Reader, Resources, Source
+from xpca._sources.base import Reader, Resources, Source
 from xpca._sources.batches import BatchReader, is_batches
 from xpca._sources.checks import is_a, require_matrix
 from xpca._sources.device.placement import Device, backend_for
@@ -43,25 +43,23 @@ def open_source(
     sample_axes = key = None
     if is_a(data, "xpca._sources.files", "Files") and data.data is not None:
         data, sample_axes, key = data.data, data.sample_axes, data.key
-    data, labels = unwrapped(data, key)
+    data, labels = unwrapped(data, sample_axes, key, array_name)
     if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
         from xpca._sources.dask.parts import collection_parts
         from xpca._sources.dask.source import DaskSource
 
         parts = collection_parts(data, weights, sample_axes)
-        parts.layout = _labelled(parts.layout, labels)
+        parts.layout = parts.layout._replace(**labels)
         return DaskSource(parts, device, limit, progress)
+    if labels:  # The array has been chosen.
+        key = array_name = None
     reader = open_reader(data, sample_axes, key, names, array_name, limit)
     reader.adapt(Budget(CPU, limit))
-    reader.layout = _labelled(reader.layout, labels)
+    reader.layout = reader.layout._replace(**labels)
     if weights is not None:
         reader = WeightedReader(reader, checked_weights(weights))
     backend = backend_for(reader.layout, device)
     return LocalSource(reader, Resources(backend, Budget(backend, limit), progress))
-
-
-def _labelled(layout: Layout, names: tuple[str, ...] | None) -> Layout:
-    return layout if names is None else layout._replace(names=names)
 
 
 def open_reader(

@@ -104,6 +104,7 @@ def test_plink(tmp_path, genotypes, rows, memory):
     assert_array_equal(result.values, calls, strict=True)
     assert_array_equal(read_all(result.reader.transposed(), rows).values, calls.T)
     assert result.carried["IID"] == names["iid"]
+    assert_array_equal(result.reader.shards[0].reader.load().values, calls)
     assert result.reader.layout.names == tuple(names["sid"])
     assert_array_equal(read(tmp_path / "x.bed", names=["rs7", "rs2"]).values, calls[:, [7, 2]])
 

@@ -18,6 +18,8 @@ from xpca._sources.files.shard import Shard
 # Shares of the budget: for files that are held to save time, and for those that have to be.
 _SHARE_TO_HOLD = 0.5
 _SHARE_TO_LOAD = 0.9
+# Values that are this much larger than their files take decoding, as genotypes do.
+_PACKED = 8
 
 
 class FilesReader(Reader):
@@ -108,7 +110,8 @@ class FilesReader(Reader):
             return len(readers) == 1 or budget.allows(peak() / _SHARE_TO_LOAD)
         is_wide = (self.estimated_rows or 0) < layout.n_columns
         is_encoded = layout.read_seconds > 5 * COPY_SECONDS * layout.row_bytes
-        repeats = layout.density is not None or (is_wide and is_encoded)
+        is_packed = _PACKED * self.stored_bytes < (self.estimated_rows or 0) * layout.row_bytes
+        repeats = layout.density is not None or (is_wide and (is_encoded or is_packed))
         return repeats and budget.allows(peak() / _SHARE_TO_HOLD)
 
     def loaders(self, rows: int) -> Iterator[Loader]:

@@ -123,6 +123,9 @@ class _Samples(FormatReader):
             for first in range(0, count, rows):
                 yield partial(_block, band, start, first, min(rows, count - first))
 
+    def load(self) -> Block:
+        return Block(self._variants.load().values.T)
+
     def flipped(self) -> _Variants:
         return self._variants
 

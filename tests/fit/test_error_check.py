@@ -175,3 +175,11 @@ def test_a_large_batch_may_have_no_weight(put):
     pca = xpca.PCA(2, precision="mixed").partial_fit(put(values))
     pca.partial_fit(put(values + 1), sample_weight=np.zeros(len(values)))
     reference.assert_contract(pca, values, scores=False)
+
+
+def test_an_iteration_on_massive_activations_stays_in_float32():
+    values = reference.decaying(6000, 300, dtype="float32")
+    values[::128, 7] += 600
+    pca = xpca.PCA(20, solver="krylov").fit(values)
+    reference.assert_contract(pca, values, scores=False)
+    assert pca.report_.precision == "float32"

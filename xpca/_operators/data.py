@@ -17,7 +17,7 @@ from xpca._operators.base import Operator, padded_width
 from xpca._operators.held import Matrix
 from xpca._operators.preprocessing import Preprocessing
 from xpca._operators.product import BlockProduct, Product, add_products
-from xpca._operators.rounding import N_PROBES, Probes, Sketch, draw_probes, norm_bound
+from xpca._operators.rounding import N_PROBES, Probes, Sketch, draw_probes, norm_bound, value_bound
 from xpca._operators.work import product_work
 from xpca._sources import Source
 from xpca._types import EPSILON, Array, Float
@@ -110,8 +110,9 @@ class Streamed(Operator):
         if self._probes is None or self._probed is None:
             return Errors(np.zeros(len(values)), np.zeros(len(values)))
         with self.backend.serial_work(self.size * len(values) / self.backend.rates.bandwidth):
-            seen = self._probes.T @ to_numpy(images) - self._probed.T @ to_numpy(vectors)
-        measured = norm_bound(seen)
+            axes = to_numpy(vectors)
+            seen = self._probes.T @ to_numpy(images) - self._probed.T @ axes
+            measured = Errors(norm_bound(seen), value_bound(seen, axes, self._probes))
         # The probes share the shifted values, the rounded weights and the mean with the product.
         moved, roots = EPSILON[self._dtype] / 2, np.sqrt(values)
         preprocessing = self._data.preprocessing
@@ -121,4 +122,4 @@ class Streamed(Operator):
             moved * (roots[0] + roots + 2 * roots[0] * roots) + moved_mean,
             moved * (2 * roots + 2 * values + moved) + moved_mean,
         )
-        return Errors(measured, measured).plus(shared).plus(preprocessing.scaling_errors(values))
+        return measured.plus(shared).plus(preprocessing.scaling_errors(values))

@@ -36,6 +36,22 @@ def norm_bound(projections: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(projections).sum(axis=0) / _chi_squared_floor(len(projections)))
 
 
+def value_bound(projections: np.ndarray, axes: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    """A bound on |vᵀe| for each of the leading `axes` v, from a column Zᵀe for its error e.
+
+    Most of e lies along the few largest axes, where it doesn't move a smaller pair's value.
+    Regressing those axes' products with the probes out of Zᵀe measures the rest alone.
+    """
+    lengths, whole = np.linalg.norm(axes, axis=0), norm_bound(projections)
+    bound = lengths * whole
+    for count in sorted({1, probes.shape[1] // 4}):
+        basis = np.linalg.qr(axes[:, :count])[0]
+        others = np.linalg.qr(probes.T @ basis, "complete")[0][:, basis.shape[1] :]
+        inside = np.linalg.norm(basis.T @ axes, axis=0)
+        bound = np.minimum(bound, inside * whole + lengths * norm_bound(others.T @ projections))
+    return bound
+
+
 @cache
 def _chi_squared_floor(count: int) -> float:
     return float(2 * special.gammaincinv(count / 2, RISK))
@@ -86,24 +102,13 @@ class Sketch(NamedTuple):
         return stretch * norm_bound((self.error * factors[:, None]).T @ vectors)
 
     def value_bound(self, factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """Of |vᵀDEDv| for leading axes v.
-
-        Most of Ev lies along the few largest axes, where it doesn't move a smaller pair's value.
-        Regressing those axes' products with the probes out of Zᵀ(Ev) measures the rest alone.
-        """
+        """Of |vᵀDEDv| for leading axes v."""
         if self.parts > 1:
             return self.bound(factors, vectors)
-        units, width = self.probes.units, self.probes.width
+        key, units, width = self.probes
         seen = (self.error * factors[:, None]).T @ vectors
         axes = vectors * (factors * units)[:, None]
-        lengths, whole = np.linalg.norm(axes, axis=0), norm_bound(seen)
-        bound, probes = lengths * whole, draw_probes(len(units), width, self.probes.key)
-        for count in sorted({1, width // 4}):
-            basis = np.linalg.qr(axes[:, :count])[0]
-            others = np.linalg.qr(probes.T @ basis, "complete")[0][:, basis.shape[1] :]
-            inside = np.linalg.norm(basis.T @ axes, axis=0)
-            bound = np.minimum(bound, inside * whole + lengths * norm_bound(others.T @ seen))
-        return bound
+        return value_bound(seen, axes, draw_probes(len(units), width, key))
 
 
 class Rounding(NamedTuple):

@@ -1,5 +1,6 @@
-"""The manual's Python code runs, and its links lead somewhere."""
+"""The manual's Python code runs, its links lead somewhere, and it lists the whole interface."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -7,6 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import xpca
+from xpca._cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -61,3 +65,31 @@ def test_links_lead_to_files_and_headings(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page.name for page in ROOT.glob("docs/*.md") if f"({name(page)})" not in readme] == []
+
+
+def unlisted(names, page: str) -> list[str]:
+    """The names that appear in none of the page's code spans."""
+    prose = re.sub(r"(?s)```.*?```", "", (ROOT / "docs" / page).read_text(encoding="utf-8"))
+    words = re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`\n]*)`", prose)))
+    return sorted(set(names) - set(words))
+
+
+@pytest.mark.parametrize(
+    ("public", "page"), [(xpca.PCA, "reference.md"), (xpca.KernelPCA, "kernel-pca.md")]
+)
+def test_every_parameter_method_and_attribute_is_listed(public, page):
+    inherited = r"_|[gs]et_(params|metadata_routing|\w+_request)$"
+    members = [member for member in dir(public) if not re.match(inherited, member)]
+    assert unlisted([*inspect.signature(public).parameters, *members], page) == []
+
+
+def test_every_name_and_reading_option_is_listed():
+    names = [*xpca.__all__, *inspect.signature(xpca.Files).parameters]
+    assert unlisted(names, "reference.md") == []
+
+
+def test_every_command_and_flag_is_listed():
+    commands = main.list_commands(None)
+    options = [option for each in commands for option in main.get_command(None, each).params]
+    flags = [flag for o in options for flag in (*o.opts, *o.secondary_opts) if flag[0] == "-"]
+    assert unlisted([*commands, *flags], "command-line.md") == []

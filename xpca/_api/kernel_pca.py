@@ -144,7 +144,7 @@ class KernelPCA(Estimator):
     def transform(self, X: object) -> Array:
         """The scores of `X`, rows × components. Each row is compared with every training row."""
         model, source = self._model, self._open(X)
-        require_same_columns(source.layout, model.rows.shape[1], model.names)
+        require_same_columns(source.layout, model.rows.shape[1], model.names, model.grid)
         warn_if_unnamed(source.layout, model.names)
         with source.resources.backend.active():
             return kernel_scores(model, source, self._for_gradient(X))

@@ -192,7 +192,8 @@ class PCA(FittedAttributes):
         try:
             source = self._open(X, sample_weight, like=state)
             if earlier:
-                require_same_columns(source.layout, earlier.layout.n_columns, earlier.layout.names)
+                fitted = earlier.layout
+                require_same_columns(source.layout, fitted.n_columns, fitted.names, fitted.grid)
             self._require_vectors_in_order(source)
             batch = Accumulated.of_source(source, options)
         except NoRowsError:

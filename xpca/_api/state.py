@@ -76,7 +76,9 @@ def _solved(batches: Accumulated) -> Model:
 def _batch_entries(batches: Accumulated) -> Entries:
     layout = batches.layout
     stored = new_entries(version=2, kind="batches", n_columns=layout.n_columns, dtype=layout.dtype)
-    stored.values.update(label_entries(layout.names), array_name=layout.array_name)
+    stored.values.update(
+        label_entries(layout.names), array_name=layout.array_name, grid=layout.grid
+    )
     add_options(stored, batches.options)
     stored.add_section("moments", write_moments(batches.moments.on(CPU)))
     return stored
@@ -86,7 +88,7 @@ def read_batches(stored: Entries) -> Accumulated:
     n_columns, dtype = stored.value("n_columns", int), stored.value("dtype", str)
     require(dtype in ("float32", "float64"), "dtype")
     names, array_name = read_labels(stored, n_columns), stored.value("array_name", str | None)
-    layout = column_layout(n_columns, dtype, names, array_name)
+    layout = column_layout(n_columns, dtype, names, array_name, stored.value("grid", str | None))
     options = read_options(stored, n_columns)
     moments = read_moments(stored.section("moments"), options.n_kept(n_columns))
     return Accumulated(moments, layout, options)

@@ -122,6 +122,7 @@ def model_of(
         moments=None if moments is None else moments.on(CPU),
         extras={NUMBERED_COLUMNS: np.array(True)} if numbered else {},
         array_name=layout.array_name,
+        grid=layout.grid,
     )
 
 

@@ -57,9 +57,11 @@ def require_incremental(options: Options, n_columns: int) -> None:
         )
 
 
-def column_layout(n_columns: int, dtype: Float, names: Labels, array_name: str | None) -> Layout:
+def column_layout(
+    n_columns: int, dtype: Float, names: Labels, array_name: str | None, grid: str | None
+) -> Layout:
     """What is kept of the layout of rows that are gone."""
-    return Layout(None, n_columns, dtype, 0, names=names, array_name=array_name)
+    return Layout(None, n_columns, dtype, 0, names=names, array_name=array_name, grid=grid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,9 @@ class Accumulated:
     def of_source(cls, source: Source, options: Options) -> Accumulated:
         layout = source.layout
         require_incremental(options, layout.n_columns)
-        columns = column_layout(layout.n_columns, layout.dtype, layout.names, layout.array_name)
+        columns = column_layout(
+            layout.n_columns, layout.dtype, layout.names, layout.array_name, layout.grid
+        )
         rows = prepared(source, BlockSteps.of(options, layout))
         work = moments_work(rows, _form(options), _FLOAT64)
         needed, budget = least_bytes(work, rows.layout.n_columns), source.resources.budget
@@ -99,18 +103,21 @@ class Accumulated:
                 Option("solver", "eigh"),
                 ". If it had one before it was saved, use save(path, covariance=True).",
             )
-        columns = column_layout(len(model.mean), model.dtype, model.labels, model.array_name)
+        columns = column_layout(
+            len(model.mean), model.dtype, model.labels, model.array_name, model.grid
+        )
         return cls(model.moments, columns, model.options)
 
     def merged(self, other: Accumulated, options: Options) -> Accumulated:
         mine, theirs = self.layout, other.layout
-        require_same_columns(theirs, mine.n_columns, mine.names)
+        require_same_columns(theirs, mine.n_columns, mine.names, mine.grid)
         for earlier in (self.options, other.options):
             _require_same_steps(earlier, options)
         layout = mine._replace(
             dtype=max(mine.dtype, theirs.dtype),
             names=mine.names or theirs.names,
             array_name=mine.array_name or theirs.array_name,
+            grid=mine.grid or theirs.grid,
         )
         summed, pending = _sum(self.summed, other.summed), self.pending + other.pending
         both = Accumulated(summed, layout, options, pending)

@@ -58,6 +58,7 @@ def fit_kernel(
         weights=_with_zeros(weights, count) * signs,
         offset=scores.mean(axis=0),
         names=source.layout.names,
+        grid=source.layout.grid,
         report=problem.report(route, solution, count, started),
     )
     return model, scores - model.offset

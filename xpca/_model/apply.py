@@ -95,7 +95,7 @@ class RowMap(ABC):
         return model.derived.get("completion")
 
     def check(self, source: Source) -> None:
-        require_same_columns(source.layout, len(self.model.mean), self.model.names)
+        require_same_columns(source.layout, len(self.model.mean), self.model.names, self.model.grid)
 
     def dtype(self, source: Source) -> Float:
         return source.layout.dtype

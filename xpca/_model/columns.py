@@ -39,7 +39,12 @@ def read_labels(stored: Entries, n_columns: int) -> tuple[Any, ...] | None:
     return tuple(map(Label, names) if stored.value("numbered", bool | None) else names)
 
 
-def require_same_columns(layout: Layout, n_columns: int, names: Labels) -> None:
+def require_same_columns(layout: Layout, n_columns: int, names: Labels, grid: str | None) -> None:
+    if grid and layout.grid not in (None, grid):
+        raise ValueError(
+            f"The data has the grid {layout.grid}, but the model was fitted on {grid}. Sort, "
+            "transpose or regrid it to match, or pass its bare values to take them by position."
+        )
     if names is not None and layout.names is not None and layout.names != names:
         given, fitted = list(map(str, layout.names)), list(map(str, names))
         if given != fitted:

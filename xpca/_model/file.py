@@ -103,6 +103,7 @@ def model_entries(model: Model, covariance: bool | None = None) -> Entries:
         n_samples=int(model.n_samples),
         names=None if model.names is None else list(model.names),
         array_name=model.array_name,
+        grid=model.grid,
     )
     add_options(stored, model.options)
     add_report(stored, model.report)
@@ -161,6 +162,7 @@ def model_from(stored: Entries, with_moments: bool = True) -> Model:
             if name.startswith("extras/")
         },
         array_name=stored.value("array_name", str | None),
+        grid=stored.value("grid", str | None),
         moments_wanted=moments is not None,
         column_means=None if options.center else stored.array("column_means", d),
         centred_variances=centred_variances,

@@ -36,6 +36,7 @@ class KernelModel:
     offset: np.ndarray
     names: tuple[object, ...] | None
     report: Report
+    grid: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         from xpca._model.kernel_file import kernel_entries

@@ -31,7 +31,7 @@ _ARRAYS = ("rows", "values", "vectors", "weights", "offset")
 
 
 def kernel_entries(model: KernelModel) -> Entries:
-    stored = new_entries(version=2, kind="kernel", **label_entries(model.names))
+    stored = new_entries(version=2, kind="kernel", grid=model.grid, **label_entries(model.names))
     stored.arrays.update({name: getattr(model, name) for name in _ARRAYS})
     add_report(stored, model.report)
     if model.kernel is not None:
@@ -59,6 +59,7 @@ def kernel_model_from(stored: Entries) -> KernelModel:
         weights=stored.array("weights", d if isinstance(kernel, Linear) else n, k),
         offset=stored.array("offset", k),
         names=read_labels(stored, d),
+        grid=stored.value("grid", str | None),
         report=read_report(stored, k),
     )
 

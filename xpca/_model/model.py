@@ -90,6 +90,7 @@ class Model:
     column_means: np.ndarray | None = None
     centred_variances: np.ndarray | None = None
     """Both only if uncentred, where `mean` is 0 and `column_variances` are taken about 0."""
+    grid: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # For sending to workers, without the cached copies on devices. `State` makes the pickles.

@@ -177,7 +177,7 @@ def test_pytorch_keeps_its_gradient(kernel):
 
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        KernelPCA(5, kernel="rbf", max_iter=2).fit(rows(600))
+        KernelPCA(5, kernel="rbf", eigen_solver="krylov", max_iter=2).fit(rows(600))
 
 
 @pytest.mark.parametrize(("kernel", "rank"), [("linear", 2), ("poly", 9)])

@@ -43,6 +43,7 @@ def test_more_components_need_the_covariance():
     run("fit broad.npy -k 200 --covariance -o broad.npz")
     run("transform broad.npz broad.npy -k 201 -o s.npy")
     assert_allclose(np.load("s.npy"), exact_scores(broad, 201), atol=1e-7)
+    assert "Pass --model" in refusal("reduce X.npy -k 1 --covariance -o s.npy")
     assert "no covariance" in run("fit X.npy -k 1 --solver krylov --covariance -o k.npz").stderr
 
 

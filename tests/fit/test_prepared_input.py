@@ -39,7 +39,7 @@ def changed(row, column, value):
         ({"preprocess": "total:-5"}, "positive number"),
         ({"preprocess": lambda block: block[:, :2]}, r"same shape, \(40, 6\)"),
         ({"center": "no"}, "center must be one of True, False"),
-        ({"missing": "impute", "center": False}, "can't take this center. Use missing='mean'"),
+        ({"missing": "impute", "center": False}, "can't take center=False. Use missing='mean'"),
     ],
 )
 def test_bad_options(options, message):

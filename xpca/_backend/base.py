@@ -227,10 +227,6 @@ class Backend:
         ones = self.xp.ones((1, matrix.shape[0]), dtype=matrix.dtype, device=self.device)
         return self.matmul(ones, matrix)[0, :]
 
-    def weighted_sums(self, tile: Array, weights: Array) -> Array:
-        """`weights @ tile`."""
-        return self.transposed_times(tile, weights[:, None])[:, 0]
-
     def column_squares(self, matrix: Array) -> Array:
         return self.column_sums(matrix * matrix)
 

@@ -35,6 +35,8 @@ def command(
     from xpca._cli.fitting import Fitting, require_distinct
     from xpca._cli.job import Job
 
+    if covariance and model_path is None:
+        raise click.UsageError("--covariance is saved with the model. Pass --model too.")
     settle_format(paths, reading, writing)
     with Job(paths, reading, running) as job:
         job.options(fitting)  # The files that these name are inputs too.

@@ -93,11 +93,11 @@ def _checked_count(source: Source, options: Options) -> int:
             " needs dense data: in a sparse matrix, an absent entry is a zero and "
             "not a gap. Pass a dense array with NaN in the gaps.",
         )
-    if options.preparation:
+    if name := next(iter(options.preparation), None):
         raise InputError(
             impute,
-            " fills gaps from a model of the plain or standardised columns, so it can't take this ",
-            Option(next(iter(options.preparation))),
+            " fills gaps from a model of the plain or standardised columns, so it can't take ",
+            Option("center", False) if name == "center" else Message("this ", Option(name)),
             ". Use ",
             Option("missing", "mean"),
             ".",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Protocol
 
 import array_api_compat as compat
@@ -100,15 +101,15 @@ class Backend:
         """This backend if it has `dtype`, else the host."""
         return self.float64_backend if dtype == "float64" else self
 
-    def active(self) -> AbstractContextManager[Any]:
+    def active(self) -> AbstractContextManager[object]:
         """The context in which all work on this backend's arrays runs."""
         return nullcontext()
 
-    def serial_work(self, seconds: float) -> AbstractContextManager[Any]:
+    def serial_work(self, seconds: float) -> AbstractContextManager[object]:
         """The context for about `seconds` of work in the calling thread."""
         return nullcontext()
 
-    def part_of_job(self, n_values: float) -> AbstractContextManager[Any]:
+    def part_of_job(self, n_values: float) -> AbstractContextManager[object]:
         """The context for one block of a pass over `n_values`, which may repay compiling."""
         return nullcontext()
 
@@ -163,7 +164,7 @@ class Backend:
         return total
 
     def inner_products(self, blocks: list[Array], vectors: Array) -> Array:
-        """Of the columns of those blocks with the columns of `vectors`."""
+        """The transpose of the `blocks`, side by side, times `vectors`."""
         return self.stacked([self.transposed_times(block, vectors) for block in blocks])
 
     def ones(self, size: int, dtype: Float) -> Array:
@@ -210,13 +211,12 @@ class Backend:
         return None
 
     def _less(self, tile: Array, shift: Array) -> Array:
-        if self.float64_backend is not self and _is_wide_integer(self.xp, tile.dtype):
+        xp, wide = self.xp, self.float64_backend
+        if wide is not self and _is_wide_integer(xp, tile.dtype):
             # float32 would round large integers before their offset is gone.
-            return self.float64_backend.asarray(tile, "float64") - self.float64_backend.asarray(
-                shift
-            )
-        wide = shift.dtype == getattr(self.xp, "float64", None)
-        return self.asarray(tile, "float64" if wide else "float32") - shift
+            return wide.asarray(tile, "float64") - wide.asarray(shift)
+        is_float64 = shift.dtype == getattr(xp, "float64", None)
+        return self.asarray(tile, "float64" if is_float64 else "float32") - shift
 
     def scale_rows(self, tile: Array, factors: Array) -> Array:
         """`tile` with each row multiplied by its factor. May overwrite a shifted tile."""
@@ -300,7 +300,10 @@ class Backend:
         """`tile.T @ other`."""
         if tile.shape[0] < 2 * SLAB_ROWS:
             return self.matmul(tile.mT, other)
-        whole, *rest = self._slab_products(tile, other, SLAB_ROWS)
+        return self._sum_of_slabs(tile, other, SLAB_ROWS)
+
+    def _sum_of_slabs(self, tile: Array, other: Array, rows: int) -> Array:
+        whole, *rest = self._slab_products(tile, other, rows)
         total = self.xp.sum(whole, axis=0)
         return total + rest[0][0, ...] if rest else total
 
@@ -352,7 +355,7 @@ class Backend:
         return self.leading_eigh(matrix, count)
 
 
-def _is_wide_integer(xp: Any, dtype: Any) -> bool:
+def _is_wide_integer(xp: ModuleType, dtype: object) -> bool:
     return xp.isdtype(dtype, "integral") and xp.iinfo(dtype).bits > 16
 
 

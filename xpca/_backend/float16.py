@@ -78,8 +78,8 @@ class Float16Product(LowPrecision):
         shift = (2 * units).astype(np.float32)
         probes = (rng.standard_normal((size, self.n_probes)) / units[:, None]).astype(np.float32)
         with self.backend.active():
-            on_card = map(self.backend.asarray, (values, shift, probes))
-            found = self.block_sums(next(on_card), next(on_card), None, next(on_card), 0)
+            send = self.backend.asarray
+            found = self.block_sums(send(values), send(shift), None, send(probes), 0)
             sums, squares, scatter, sketch = map(to_numpy, found[:4])
         # By einsum, which wakes no BLAS threads.
         tile = (values.astype(np.float64) - shift) / units

@@ -120,9 +120,7 @@ class GpuBackend(Backend):
         rows = max(_SHORTEST_SLAB, _SLAB_ROWS_PER_COLUMN * min(tile.shape[1], other.shape[1]))
         if tile.dtype != self.xp.float32 or rows >= min(SLAB_ROWS, tile.shape[0] / 2):
             return super().transposed_times(tile, other)
-        whole, *rest = self._slab_products(tile, other, rows)
-        total = self.xp.sum(whole, axis=0)
-        return total + rest[0][0, ...] if rest else total
+        return self._sum_of_slabs(tile, other, rows)
 
     def add_scatter(self, total: Array | None, tile: Array, sign: float = 1.0) -> Array:
         # By panels, since cuBLAS's symmetric product has no batched form to keep sums short.

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from xpca._backend.base import Backend, to_numpy
+from xpca._backend.cpu.shifting import is_column_ordered
 from xpca._types import Array
 
 Arrival = Callable[[], Array]
@@ -53,9 +54,8 @@ class StagingBackend(Backend, ABC):
 
 
 def is_by_columns(matrix: Array) -> bool:
-    """Whether `matrix` lies in memory column by column."""
-    shape, strides = matrix.shape, matrix.strides
-    return len(shape) == 2 and min(shape) > 1 and abs(strides[0]) < abs(strides[1])
+    """As `is_column_ordered`, but a vector or a single row or column never is."""
+    return matrix.ndim == 2 and min(matrix.shape) > 1 and is_column_ordered(matrix)
 
 
 class Link:
@@ -154,8 +154,6 @@ class StagedLink(Link):
 
 def link_to(backend: Backend, cores: int, host_bytes: float) -> Link:
     """A link that pins at most about `host_bytes`."""
-    return (
-        StagedLink(backend, cores, host_bytes)
-        if isinstance(backend, StagingBackend)
-        else Link(backend)
-    )
+    if isinstance(backend, StagingBackend):
+        return StagedLink(backend, cores, host_bytes)
+    return Link(backend)

@@ -38,7 +38,7 @@ def combine(blocks: list[np.ndarray], coefficients: np.ndarray, threads: int) ->
 
 
 def inner_products(blocks: list[np.ndarray], vectors: np.ndarray, threads: int) -> np.ndarray:
-    """Of the blocks' columns with those of `vectors`."""
+    """The transpose of the blocks, side by side, times `vectors`."""
     blocks, vectors = list(map(_readable, blocks)), _readable(vectors)
     spans = _spans(blocks)
 

@@ -187,10 +187,8 @@ def _gemm(left: Array, right: Array, dtype: np.dtype) -> Array:
         raise ValueError(f"Can't multiply the shapes {left.shape} and {right.shape}.")
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     result = cupy.empty((*stack, rows, columns), dtype)
-    (right, right_operation, right_step), (left, left_operation, left_step) = (
-        _operand(right),
-        _operand(left),
-    )
+    right, right_operation, right_step = _operand(right)
+    left, left_operation, left_step = _operand(left)
     one, zero = np.ones(1, dtype), np.zeros(1, dtype)
 
     def described(matrix: Array, step: int) -> tuple[int, ...]:

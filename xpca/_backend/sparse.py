@@ -85,6 +85,10 @@ def side_by_side(matrices: list[Array]) -> Array:
     return _library(matrices[0]).hstack(matrices, format="csr")
 
 
+def stacked(matrices: list[Array]) -> Array:
+    return _library(matrices[0]).vstack(matrices, format="csr")
+
+
 def _runs(matrix: Array, rows: int) -> Iterator[tuple[slice, Array]]:
     count = matrix.shape[0]
     if rows >= count or matrix.format != "csr":

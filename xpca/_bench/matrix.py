@@ -10,10 +10,7 @@ from xpca._backend import CPU, is_sparse
 from xpca._backend.budget import format_size
 from xpca._errors import InputError, Option
 from xpca._sources import Block, Source, Work
-
-
-class _EnoughRows(Exception):
-    """Ends the pass early."""
+from xpca._sources.base import EnoughRows
 
 
 def read_matrix(source: Source, most_rows: int | None) -> Any:
@@ -39,10 +36,10 @@ def read_matrix(source: Source, most_rows: int | None) -> Any:
         n_rows += values.shape[0]
         require_room(n_rows)
         if n_rows == most_rows:
-            raise _EnoughRows
+            raise EnoughRows
 
     require_room(layout.n_rows or 0)
-    with suppress(_EnoughRows):
+    with suppress(EnoughRows):
         source.map(lambda block: None, keep, Work(0, label="Reading"))
     if is_sparse(parts[0]):
         return sparse.vstack(parts, format="csr", dtype=layout.dtype)

@@ -30,7 +30,7 @@ def time_bars(race: Race, ax: Axes) -> None:
         colour = _LIBRARY_STYLES[_library(row)][0]
         ax.barh(place, row.seconds, fill=row.accurate, color=colour, edgecolor=colour)
         ax.plot(row.times, [place] * len(row.times), ".", color="black", markersize=3)
-        words = f"{duration(row.seconds)}" + ("" if row.accurate else ", inaccurate")
+        words = duration(row.seconds) + ("" if row.accurate else ", inaccurate")
         end = (max(row.times), place)
         ax.annotate(words, end, (5, 0), textcoords="offset points", va="center", fontsize="small")
     ax.set_yticks(range(len(rows)), [row.name for row in rows])

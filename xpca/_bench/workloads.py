@@ -34,7 +34,7 @@ class Workload:
 
     @cached_property
     def reference(self) -> Reference:
-        if isinstance(self.k, int) and 10 * self.k < min(self.data.shape) > _MOST_FOR_SPECTRUM:
+        if isinstance(self.k, int) and min(self.data.shape) > max(10 * self.k, _MOST_FOR_SPECTRUM):
             return LeadingReference(self.data, self.k)
         return Reference(self.data)
 

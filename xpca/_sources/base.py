@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _NO_ROWS = "The data has no rows (0 samples). Pass a matrix with one row for each sample."
+FETCH_BYTES_PER_SECOND = 1e9
+"""The planner's rate for rows that other code reads or computes anew in each pass."""
+
+
+class EnoughRows(Exception):
+    """Raised by the sink of a `map`, to end the pass early."""
 
 
 class NoRowsError(InputError):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,17 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from xpca._backend import CPU, backend_of, is_sparse
-from xpca._backend.sparse import on_host
+from xpca._backend import CPU, backend_of, is_sparse, sparse
 from xpca._errors import InputError, Option
-from xpca._sources.base import Block, Layout, Loader, NoRowsError, Reader
+from xpca._sources.base import FETCH_BYTES_PER_SECOND, Block, Layout, Loader, NoRowsError, Reader
 from xpca._sources.labelled import unwrapped
 from xpca._sources.memory.opening import memory_reader
 from xpca._sources.sliced import SlicedReader
 from xpca._types import Array
 
-# A batch may be read from a disk or computed anew in each pass. The planner assumes this rate.
-_BYTES_PER_SECOND = 1e9
 # Wider integers are often whole numbers by chance, in a stream that goes on with fractions.
 _WIDEST_INTEGERS = 2
 
@@ -75,7 +71,7 @@ class BatchReader(Reader):
         self._batches, self._key = batches, key
         self._sample_axes, self._array_name = sample_axes, key or array_name
         is_stored = isinstance(batches, list | tuple)
-        self._first_pass: tuple[int, float, float] | None = None
+        self._first_pass: tuple[int, float] | None = None
         readers = self._readers()
         if (first := next(readers, None)) is None:
             raise NoRowsError
@@ -86,7 +82,7 @@ class BatchReader(Reader):
             n_rows=None,
             integer_bytes=layout.integer_bytes * (layout.integer_bytes <= _WIDEST_INTEGERS),
             single_pass=isinstance(batches, Iterator),
-            read_seconds=0.0 if is_stored else layout.row_bytes / _BYTES_PER_SECOND,
+            read_seconds=0.0 if is_stored else layout.row_bytes / FETCH_BYTES_PER_SECOND,
         )
         self._stored = [first, *readers] if is_stored else None
         if self._stored:
@@ -121,7 +117,7 @@ class BatchReader(Reader):
                 "be read only once. Pass a list of the batches, or an object that starts again "
                 "each time, such as a DataLoader."
             )
-        start, total, size = 0, 0.0, 0.0
+        start, total, magnitude = 0, 0.0, 0.0
         pieces = self._pieces(self._stored or readers or self._readers(), rows)
         may_change = not (self._stored or self.layout.single_pass)
         for parts in _grouped(pieces, rows, copy=not self._stored):
@@ -130,8 +126,8 @@ class BatchReader(Reader):
             if may_change and isinstance(values := parts[0], np.ndarray):
                 column = values[:, values.shape[1] // 2].astype(float)
                 column = column[np.isfinite(column)]
-                total, size = total + column.sum(), size + abs(column).sum()
-        self._require_same_rows(start, total, size)
+                total, magnitude = total + column.sum(), magnitude + abs(column).sum()
+        self._require_same_rows(start, total, magnitude)
 
     def _pieces(self, readers: Iterable[tuple[int, SlicedReader]], rows: int) -> Iterator[Array]:
         for number, reader in readers:
@@ -139,10 +135,10 @@ class BatchReader(Reader):
             for load in reader.loaders(rows):
                 yield in_type_of(self.layout, reader.layout, load().values)
 
-    def _require_same_rows(self, n_rows: int, total: float, size: float) -> None:
+    def _require_same_rows(self, n_rows: int, total: float, magnitude: float) -> None:
         """Compare passes by their rows and the sum of one column, which shuffling leaves alone."""
-        self._first_pass = first = self._first_pass or (n_rows, total, size)
-        if n_rows != first[0] or not math.isclose(total, first[1], abs_tol=1e-7 * size):
+        self._first_pass = first = self._first_pass or (n_rows, total)
+        if n_rows != first[0] or not math.isclose(total, first[1], abs_tol=1e-7 * magnitude):
             raise InputError(
                 f"The batches changed between two passes, of {first[0]:,} and {n_rows:,} rows. "
                 "Turn off random transforms and drop_last, or pass iter(batches), which is read "
@@ -173,9 +169,8 @@ def require_like_first(first: Layout, layout: Layout, place: str) -> None:
 def in_type_of(first: Layout, layout: Layout, values: Array) -> Array:
     if layout.dtype == first.dtype:
         return values
-    return (
-        values.astype(first.dtype) if is_sparse(values) else first.home.asarray(values, first.dtype)
-    )
+    dtype = first.dtype
+    return values.astype(dtype) if is_sparse(values) else first.home.asarray(values, dtype)
 
 
 def _grouped(pieces: Iterator[Array], rows: int, copy: bool) -> Iterator[list[Array]]:
@@ -205,6 +200,5 @@ def _grouped(pieces: Iterator[Array], rows: int, copy: bool) -> Iterator[list[Ar
 
 def _block(parts: list[Array], start: int) -> Block:
     if len(parts) > 1 and is_sparse(parts[0]):
-        library = sys.modules["scipy.sparse" if on_host(parts[0]) else "cupyx.scipy.sparse"]
-        return Block(library.vstack(parts, format="csr"), start)
+        return Block(sparse.stacked(parts), start)
     return Block(backend_of(parts[0]).stacked(parts), start)

@@ -41,14 +41,9 @@ def grid_of(coordinates: Iterable[np.ndarray]) -> str | None:
 
     Axes of dates or text, and those of one point, are left out.
     """
-    return (
-        " × ".join(
-            "{} from {:.5g} to {:.5g}".format(len(axis), *axis[[0, -1]].astype(np.float32) + 0)
-            for axis in coordinates
-            if axis.dtype.kind in "iuf" and len(axis) > 1
-        )
-        or None
-    )
+    axes = [axis for axis in coordinates if axis.dtype.kind in "iuf" and len(axis) > 1]
+    ends = [(len(axis), *axis[[0, -1]].astype(np.float32)) for axis in axes]
+    return " × ".join(f"{n} from {first:z.5g} to {last:z.5g}" for n, first, last in ends) or None
 
 
 def _annotated_matrix(cells: anndata.AnnData, key: str) -> tuple[Any, tuple[str, ...] | None]:

@@ -11,15 +11,13 @@ import numpy as np
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget
-from xpca._sources.base import Block, Loader, Reader
+from xpca._sources.base import FETCH_BYTES_PER_SECOND, Block, Loader, Reader
 from xpca._sources.batches import in_type_of, require_like_first
 from xpca._sources.checks import is_a, require_matrix, result_type
 from xpca._sources.memory.arrays import ArrayReader
 from xpca._sources.memory.opening import memory_reader
 from xpca._sources.sliced import SlicedReader
 
-# The planner assumes this rate, that of a disk or a decoder.
-_BYTES_PER_SECOND = 1e9
 _SHARE_TO_HOLD = 0.5
 _LOADING_BYTES = 32 << 20
 
@@ -36,7 +34,7 @@ class LazyReader(Reader):
         self._first, self.result_home = first.layout, first.result_home
         size = first.layout.row_bytes
         self.layout = first.layout._replace(
-            n_rows=n_rows, n_columns=n_columns, read_seconds=size / _BYTES_PER_SECOND
+            n_rows=n_rows, n_columns=n_columns, read_seconds=size / FETCH_BYTES_PER_SECOND
         )
         self.loaded_row_bytes = first.loaded_row_bytes + size
 

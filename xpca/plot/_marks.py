@@ -16,6 +16,7 @@ from xpca.plot._rows import Largest
 _MOST_RINGS = 500
 _LONGEST_NAME = 24
 _STYLES = (("T²", "o", "#b42318"), ("Squared error", "s", INK))
+_RING: dict[str, Any] = {"fillstyle": "none", "markersize": 8, "markeredgewidth": 0.8}
 # Where a name may go, in order of preference: its offset in points, and its alignment.
 _PLACES = [
     {"position": (x, y), "ha": "left" if x > 0 else "right", "va": "center"}
@@ -57,14 +58,8 @@ class Rings:
         for index in np.flatnonzero(np.isfinite(self.limits)):
             name, marker, colour = _STYLES[index]
             x, y = np.reshape(self.farthest[index].rows, (-1, 2)).T
-            style: dict[str, Any] = {
-                "color": colour,
-                "fillstyle": "none",
-                "markersize": 8,
-                "markeredgewidth": 0.8,
-            }
             # A density leaves far rows out of its view, and their rings must not widen it.
-            handles += ax.plot(x, y, marker, scalex=False, scaley=False, **style)
+            handles += ax.plot(x, y, marker, color=colour, scalex=False, scaley=False, **_RING)
             count = int(self.counts[index])
             part = f", the farthest {len(x)} marked" if count > len(x) else ""
             labels.append(
@@ -99,9 +94,8 @@ class Names:
                 text.set(**place)
                 text.get_window_extent()  # Moves it to the new place.
                 box = Text.get_window_extent(text).padded(2)  # Without its line.
-                if all(frame.contains(*x) for x in box.get_points()) and not box.count_overlaps(
-                    taken
-                ):
+                is_inside = all(frame.contains(*corner) for corner in box.get_points())
+                if is_inside and not box.count_overlaps(taken):
                     taken.append(box)
                     break
             else:

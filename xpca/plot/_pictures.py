@@ -14,6 +14,7 @@ from xpca._backend import to_numpy
 from xpca._model.apply import Reconstruction
 from xpca._model.model import Model
 from xpca._sources import Block, Source
+from xpca._sources.base import EnoughRows
 from xpca.plot._arguments import (
     Fitted,
     checked_count,
@@ -202,10 +203,6 @@ class _Head:
         return np.array([prepared_columns(model, block), after])
 
 
-class _EnoughRows(Exception):
-    """Ends a pass early."""
-
-
 def _first_rows(source: Source, rebuild: Reconstruction, count: int) -> np.ndarray:
     rebuild.check(source)
     heads: list[np.ndarray] = []
@@ -213,8 +210,8 @@ def _first_rows(source: Source, rebuild: Reconstruction, count: int) -> np.ndarr
     def keep(block: Block, head: np.ndarray) -> None:
         heads.append(head)
         if sum(head.shape[1] for head in heads) >= count:
-            raise _EnoughRows
+            raise EnoughRows
 
-    with suppress(_EnoughRows):
+    with suppress(EnoughRows):
         source.map(_Head(rebuild, count), keep, rebuild.work(source))
     return np.concatenate(heads, axis=1)[:, :count]

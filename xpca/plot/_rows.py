@@ -133,12 +133,9 @@ def prepared_columns(
     is_kept, places = model.weights[wanted] > 0, np.cumsum(model.weights > 0)[wanted] - 1
 
     def select(prepared: Block) -> np.ndarray:
-        values = prepared.values
-        parts = (
-            [values]
-            if columns is None
-            else [values[:, i : i + 1] for i in places[is_kept].tolist()]
-        )
+        parts = [prepared.values]
+        if columns is not None:
+            parts = [prepared.values[:, i : i + 1] for i in places[is_kept].tolist()]
         dense = np.hstack([to_numpy(x.toarray() if is_sparse(x) else x) for x in parts])
         if model.options.missing != "impute" and not np.isfinite(dense).all():
             require_finite(prepared)

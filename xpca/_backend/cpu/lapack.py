@@ -12,9 +12,8 @@ from xpca._backend.cpu import tridiagonal
 
 _Pairs = tuple[np.ndarray, np.ndarray]
 """Rising eigenvalues, and their vectors as columns."""
-# Past this share of the pairs, finding them all by divide and conquer wins: over LAPACK's MRRR,
-# and over our kernel.
-_FEW_PAIRS = 1 / 6, 1 / 3
+# Past these shares of the pairs, finding them all by divide and conquer is faster.
+_MOST_BY_LAPACK, _MOST_BY_KERNEL = 1 / 6, 1 / 3
 # One correction leaves the square of an overlap, which is then under float64's rounding.
 _TINY_OVERLAP = 1e-9
 _BY_INDEX = 2
@@ -73,10 +72,10 @@ def leading_eigh(
         reflectors, diagonal, beside, scalars, _ = sytrd(matrix.T, lower=1, lwork=_PANEL * size)
     # Most of a float32 solver's error would come from this step, so it is done in float64.
     diagonal, beside, pairs = diagonal.astype(np.float64), beside.astype(np.float64), None
-    if not callable(count) and 0 < count <= _FEW_PAIRS[compiled] * size:
-        pairs = _orthogonal(
-            (tridiagonal.last_pairs if compiled else _last_pairs)(diagonal, beside, count)
-        )
+    last_pairs = tridiagonal.last_pairs if compiled else _last_pairs
+    most = (_MOST_BY_KERNEL if compiled else _MOST_BY_LAPACK) * size
+    if not callable(count) and 0 < count <= most:
+        pairs = _orthogonal(last_pairs(diagonal, beside, count))
     values, vectors = pairs or _all_pairs(diagonal, beside)
     spectrum = values[::-1]
     kept = count(spectrum) if callable(count) else count

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from importlib.util import find_spec
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import array_api_compat as compat
 import dask
@@ -21,7 +21,7 @@ from dask.utils import parse_bytes
 
 from xpca._backend import is_sparse
 from xpca._errors import InputError, Message, Option
-from xpca._sources.base import Layout, Reader
+from xpca._sources.base import FETCH_BYTES_PER_SECOND, Layout, Reader
 from xpca._sources.checks import integer_bytes, matrix_shape, require_matrix, result_type
 from xpca._sources.dask.graph import call, current_client
 from xpca._sources.dask.worker import Part, chunk_part
@@ -29,8 +29,9 @@ from xpca._sources.memory.frames import frame_reader
 from xpca._sources.weights import checked_weights
 from xpca._types import Array, Float
 
-# A chunk may come from a disk or be computed anew in each pass. The planner assumes this rate.
-_CHUNK_BYTES_PER_SECOND = 1e9
+if TYPE_CHECKING:
+    from distributed import Client
+
 # Counting the entries of sparse chunks would take a pass. The planner assumes this share.
 _USUAL_DENSITY = 0.05
 # A row of chunks is joined in one task, unless it is this many times Dask's usual chunk size.
@@ -41,7 +42,7 @@ class Parts(ABC):
     layout: Layout
     sizes: tuple[float, ...]
     """The rows in each part, or NaN."""
-    client: Any = None
+    client: Client | None = None
     """The client to run on, if not Dask's current scheduler."""
     collections: Sequence[Any] = ()
     """The Dask collections whose chunks the parts are made of."""
@@ -87,7 +88,7 @@ def collection_parts(collection: Any, weights: Array | None, sample_axes: int | 
 
 
 class Shards(Parts):
-    def __init__(self, shards: Sequence[Reader], client: Any) -> None:
+    def __init__(self, shards: Sequence[Reader], client: Client) -> None:
         self._shards, self.client = shards, client
         layouts = [shard.layout for shard in shards]
         self.sizes = tuple(math.nan if each.n_rows is None else each.n_rows for each in layouts)
@@ -170,7 +171,7 @@ class _ArrayChunks(_Chunks):
             row_bytes,
             density=_USUAL_DENSITY if sparse else None,
             integer_bytes=integer_bytes(array.dtype),
-            read_seconds=row_bytes / _CHUNK_BYTES_PER_SECOND,
+            read_seconds=row_bytes / FETCH_BYTES_PER_SECOND,
         )
 
     def no_rows(self, width: int, dtype: Float) -> Array:
@@ -202,7 +203,7 @@ class _Partitions(_Chunks):
         frame = frame.optimize()
         keys = [[key] for key in frame.__dask_keys__()]
         super().__init__(frame, keys, (math.nan,) * len(keys), weights)
-        seconds = example.layout.row_bytes / _CHUNK_BYTES_PER_SECOND
+        seconds = example.layout.row_bytes / FETCH_BYTES_PER_SECOND
         self.layout = example.layout._replace(n_rows=_total(self.sizes), read_seconds=seconds)
 
 

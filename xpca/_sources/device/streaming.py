@@ -130,16 +130,13 @@ class Feed:
 
     def _reserve(self, available: float) -> float:
         """The bytes that this pass may cache. Evicts a smaller matrix if both don't fit."""
-        if self._total_bytes is None:
-            return max(0, available - self._cached_bytes())
-        if (
-            self._cached_bytes()
-            <= self._total_bytes
-            <= available
-            < self._cached_bytes() + self._total_bytes
-        ):
+        cached, own = self._cached_bytes(), self._total_bytes
+        if own is None:
+            return max(0, available - cached)
+        if cached <= own <= available < cached + own:
             self._caches.clear()
-        return self._total_bytes if self._cached_bytes() + self._total_bytes <= available else 0
+            return own
+        return own if cached + own <= available else 0
 
     def _stream(self, work: Work) -> Generator[Block, None, None]:
         """Yields each block after starting the copy of the next."""

@@ -67,7 +67,7 @@ def frame(library, X, names="abcdefgh"):
 def test_scikit_learns_own_checks(pca):
     expected = dict(EXPECTED_FAILURES)
     if pca.solver in ("krylov", "gradient"):
-        reason = "calls partial_fit after a fit that keeps no d × d state"
+        reason = "calls partial_fit after a fit that keeps no stored covariance"
         expected |= {"check_fit_score_takes_y": reason}
     estimator_checks.check_estimator(pca, expected_failed_checks=expected, on_skip=None)
 

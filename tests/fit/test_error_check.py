@@ -156,6 +156,9 @@ def test_a_scaled_constant_column_is_no_miss(rng):
     pca = xpca.PCA(scale=True).fit(values)
     reference.assert_contract(pca, values)
     assert (pca.report_.solver, pca.report_.passes) == ("eigh", 1)
+    values = reference.with_spectrum(200, 100, [100, 50, *[1] * 98])
+    values[:, 7] = 3
+    reference.assert_contract(xpca.PCA(scale=True, solver="krylov").fit(values), values)
 
 
 @pytest.mark.parametrize("precision", ["full", "mixed"])

@@ -51,7 +51,8 @@ _SAVED_PARAMETERS = (
 class KernelPCA(Estimator):
     """Principal components in a kernel's feature space, without holding the n × n matrix.
 
-    `X` is a dense array of any Array API library, a nested list or a data frame.
+    `X` is a dense array of any Array API library, a nested list, a data frame, or a dense file
+    that states its count of rows. All rows are read into memory.
 
     Parameters
     ----------
@@ -244,8 +245,8 @@ class KernelPCA(Estimator):
         is_dense = source.layout.density is None and source.layout.n_rows is not None
         if not (is_dense and isinstance(source, LocalSource)):
             raise TypeError(
-                f"KernelPCA needs a dense array or data frame in memory, not {type(X).__name__}. "
-                "Load the data first, or convert sparse data with toarray()."
+                "KernelPCA needs a dense array, a data frame or a file of known length, not "
+                f"{type(X).__name__}. Load the data first, or convert sparse data with toarray()."
             )
         return source
 

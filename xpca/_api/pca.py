@@ -53,7 +53,7 @@ class PCA(FittedAttributes):
     n_components : int, float, "mle", "threshold" or None
         A count, a fraction of the variance to reach, a rule, or None for all.
     solver : "auto", "eigh", "svd", "krylov" or "gradient"
-        A named solver never switches to another.
+        Only "auto" turns to another solver when a result misses the contract.
     preprocess : "l2", "total:1e4", "log1p", a function, a list of these, or None
         Steps on each row, before all else. A function maps a block to one of the same shape.
     center : bool
@@ -78,7 +78,7 @@ class PCA(FittedAttributes):
     missing : "error", "mean" or "impute"
         Whether NaN is refused, takes its column's mean, or is filled from the components.
     random_state : int, generator or None
-        Seeds the iterative solvers' start.
+        Seeds the iterative solvers' start, 16-bit rounding and the error check.
     progress : "auto" or bool
         "auto" shows a bar on long work at a terminal or in a notebook.
     svd_solver, copy, iterated_power, n_oversamples, power_iteration_normalizer

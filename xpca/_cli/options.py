@@ -111,7 +111,7 @@ _FIT_FLAGS = (
         "seed",
         type=click.IntRange(min=0),
         default=0,
-        help="Seed of the iterative solvers' start.",
+        help="Seed of the iterative solvers, 16-bit rounding and the error check.",
     ),
 )
 

@@ -33,6 +33,9 @@ class Covariance(DataOperator):
         product *= factors * (unit / columns.divisor)
         return product
 
+    def scaling_errors(self, values: np.ndarray, vectors: Array) -> Errors:
+        return self.preprocessing.scaling_errors(values, axes=vectors)
+
 
 def refined_moments(
     moments: Moments, preprocessing: Preprocessing, matrix: Matrix, sketch: Sketch

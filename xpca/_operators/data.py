@@ -59,6 +59,9 @@ class DataOperator(ABC):
         converted = not sparse and (dtype != layout.dtype or layout.integer_bytes > 0)
         return self.preprocessing.shift(max(layout.dtype, dtype), sparse, always or converted)
 
+    def scaling_errors(self, values: np.ndarray, vectors: Array) -> Errors:
+        return self.preprocessing.scaling_errors(values)
+
     def _for_pass(self, array: Array, dtype: Float) -> Array:
         return self.source.resources.backend.for_dtype(dtype).contiguous(array, dtype)
 
@@ -122,4 +125,4 @@ class Streamed(Operator):
             moved * (roots[0] + roots + 2 * roots[0] * roots) + moved_mean,
             moved * (2 * roots + 2 * values + moved) + moved_mean,
         )
-        return measured.plus(shared).plus(preprocessing.scaling_errors(values))
+        return measured.plus(shared).plus(self._data.scaling_errors(values, axes))

@@ -116,11 +116,20 @@ class BlockSteps:
 def filled(values: Array, fill: np.ndarray, dtype: Float) -> Array:
     """`values` with each NaN replaced from `fill`, which is a row or a column."""
     backend = backend_of(values)
-    xp, gaps = backend.xp, backend.asarray(fill, dtype)
+    gaps = backend.asarray(fill, dtype)
     if is_sparse(values):
         gaps = gaps[values.indices] if fill.ndim == 1 else _for_each_entry(values, gaps[:, 0])
-    values = _each_value(values, lambda data: backend.asarray(data, dtype))
-    return _each_value(values, lambda data: xp.where(xp.isnan(data), gaps, data))
+    return _each_value(values, lambda data: _filled(backend, backend.asarray(data, dtype), gaps))
+
+
+def _filled(backend: Backend, data: Array, fill: Array) -> Array:
+    gaps = backend.xp.isnan(data)
+    if not isinstance(data, np.ndarray):
+        return backend.xp.where(gaps, fill, data)
+    if gaps.any():
+        # Faster than `where`, and keeps the order in memory.
+        np.copyto(data := data.copy("K"), fill, where=gaps)
+    return data
 
 
 def _each_value(values: Array, f: Callable[[Array], Array]) -> Array:

@@ -84,7 +84,9 @@ def _field(field: xarray.DataArray, sample_axes: int | None) -> Labelled:
         variable = xarray.decode_cf(packed, decode_times=False).variables["field"]
     axes = [field.indexes[dim] for dim in field.dims[sample_axes or 1 :] if dim in field.indexes]
     is_named = field.ndim == 2 and axes and axes[0].inferred_type == "string"
-    labels = {"names": tuple(axes[0]) if is_named else None, "grid": grid_of(map(np.asarray, axes))}
+    # A stacked axis has a level for each of the axes that it joins.
+    grid = grid_of(np.asarray(axis.unique(i)) for axis in axes for i in range(axis.nlevels))
+    labels = {"names": tuple(axes[0]) if is_named else None, "grid": grid}
     # Asking for the data would load all of a variable that is still in its file.
     is_lazy = variable.chunks is None and not getattr(variable, "_in_memory", False)
     return (variable if is_lazy else variable.data), labels

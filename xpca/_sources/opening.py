@@ -10,6 +10,7 @@ import numpy as np
 
 from xpca._backend import CPU
 from xpca._backend.budget import Budget, parse_size
+from xpca._errors import InputError, Option
 from xpca._sources.base import Reader, Resources, Source
 from xpca._sources.batches import BatchReader, is_batches
 from xpca._sources.checks import is_a, require_matrix
@@ -57,9 +58,19 @@ def open_source(
     reader.adapt(Budget(CPU, limit))
     reader.layout = reader.layout._replace(**labels)
     if weights is not None:
+        _refuse_shuffling(data)
         reader = WeightedReader(reader, checked_weights(weights))
     backend = backend_for(reader.layout, device)
     return LocalSource(reader, Resources(backend, Budget(backend, limit), progress))
+
+
+def _refuse_shuffling(data: object) -> None:
+    samplers = "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"
+    if is_a(getattr(data, "sampler", None), "torch.utils.data", *samplers):
+        raise InputError(
+            Option("sample_weight"),
+            " goes by the order of the rows, and this DataLoader shuffles them. Turn that off.",
+        )
 
 
 def open_reader(
@@ -76,6 +87,11 @@ def open_reader(
     if sample_axes is not None and _reshaping_copies(data, sample_axes):
         return LazyReader(data, sample_axes)
     if reader := known_reader(data, sample_axes, key or array_name):
+        if names and not key and (column := reader.layout.array_name):
+            raise InputError(
+                f"The table has vectors in {column!r}, but the model was fitted on named columns. "
+                f"Pass just those columns, or X[{column!r}] if you mean the vectors."
+            )
         return reader
     from xpca._sources.files import Files, open_files, stored_reader
 

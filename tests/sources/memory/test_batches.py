@@ -97,6 +97,12 @@ def test_batches_that_change_between_passes_are_refused(change):
         count_rows(source)
 
 
+def test_weights_are_refused_for_shuffled_rows():
+    loader = pytest.importorskip("torch.utils.data").DataLoader(X, 64, shuffle=True)
+    with pytest.raises(ValueError, match=r"sample_weight .* shuffles"):
+        xpca.PCA(1).fit(loader, sample_weight=np.arange(len(X)))
+
+
 def test_whole_numbers_may_be_followed_by_fractions():
     pca = xpca.PCA(1).fit(iter([[[1, 2], [3, 5]], np.float32([[0.5, 2]])]))
     assert_allclose(pca.mean_, [1.5, 3])

@@ -135,6 +135,8 @@ def _joined(shards: list[Shard]) -> FilesReader:
     if not filled:
         raise NoRowsError(f"{shards[0].path}: The data has no rows (0 samples).")
     _require_alike(filled, [f"{shard.layout.n_columns:,} columns wide" for shard in filled])
+    gridded = [shard for shard in filled if shard.layout.grid]
+    _require_alike(gridded, [f"on the grid {shard.layout.grid}" for shard in gridded])
     dtype, schema = max(shard.layout.dtype for shard in filled), _common_schema(shards)
     for shard in shards:
         if shard.layout.n_rows == 0:  # It may not even know its width.

@@ -96,6 +96,7 @@ def flip(
         row_bytes=layout.row_bytes * ratio + (0 if layout.density is None else 4),
         read_seconds=layout.read_seconds * ratio,
         names=None,
+        grid=None,
     )
     reader.use_spare(0)
     peak_bytes = max(reader.loading_bytes, 2 * reader.whole_bytes)

@@ -3,6 +3,7 @@
 h5py and Zarr present their trees alike, with no type in common.
 """
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,11 +13,12 @@ import numpy as np
 
 from xpca._errors import Option
 from xpca._sources.files.arrays.chunked import ChunkedReader, Opener
-from xpca._sources.files.arrays.decoding import text_of
+from xpca._sources.files.arrays.decoding import decoding_of, text_of
 from xpca._sources.files.base import FormatReader
 from xpca._sources.files.errors import FileError
 from xpca._sources.files.names import chosen_array, name_array
 from xpca._sources.files.request import Request
+from xpca._sources.labelled import grid_of
 
 Node: TypeAlias = Any
 
@@ -61,7 +63,26 @@ def _dense_reader(opener: Opener, root: Node, node: Node, sample_axes: int | Non
     order = range(len(node.shape))[::-1] if orientation else None
     reader = ChunkedReader(opener, node, sample_axes, order)
     reader.notes += (orientation,) if orientation else ()
+    axes = (_coordinates(root, node, axis) for axis in range(sample_axes or 1, len(node.shape)))
+    reader.layout = reader.layout._replace(grid=grid_of(x for x in axes if x is not None))
     return reader
+
+
+def _coordinates(root: Node, node: Node, axis: int) -> np.ndarray | None:
+    """The values of the variable that is named after an axis, unless they are dates."""
+    if "DIMENSION_LIST" in _attrs(node):
+        scale = next(iter(node.dims[axis].values()), None)
+    elif (names := _axis_names(node)) and names[axis] and root is not node:
+        scale = root.get(posixpath.join(posixpath.dirname(getattr(node, "path", "")), names[axis]))
+    else:
+        return None
+    if scale is None or _shape(scale) != (node.shape[axis],) or not _holds_numbers(scale):
+        return None
+    # netCDF-4 stores zeros for an axis that has no such variable.
+    is_blank = "not a netCDF variable" in text_of(_attrs(scale).get("NAME", ""))
+    if is_blank or " since " in text_of(_attrs(scale).get("units", "")):
+        return None
+    return (decoding_of(scale) or np.asarray)(scale[(slice(None),)])
 
 
 def _sparse_reader(opener: Opener, node: Node) -> FormatReader:
@@ -115,9 +136,13 @@ def _holds_numbers(node: Node) -> bool:
 
 
 def _has_named_axes(node: Node) -> bool:
+    return "DIMENSION_LIST" in _attrs(node) or bool(_axis_names(node))
+
+
+def _axis_names(node: Node) -> Sequence[str]:
+    """As Zarr 3, xarray's Zarr 2 and classic netCDF store them."""
     names = getattr(getattr(node, "metadata", None), "dimension_names", None)
-    marked = any(mark in _attrs(node) for mark in ("DIMENSION_LIST", "_ARRAY_DIMENSIONS"))
-    return bool(names or marked or hasattr(node, "dimensions"))
+    return names or _attrs(node).get("_ARRAY_DIMENSIONS", getattr(node, "dimensions", ()))
 
 
 def _shape(node: Node) -> Sequence[int] | None:

@@ -227,11 +227,15 @@ def test_a_model_takes_the_array_that_it_was_fitted_on(tmp_path, cells):
 
 def test_a_compression_filter_is_used_or_named(tmp_path):
     X, plugins = matrix(), pytest.importorskip("hdf5plugin")
+    plugins.register()  # In place of those that importing netCDF4 puts on HDF5's path.
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("known", data=X, **plugins.Blosc())
-        file.create_dataset("other", X.shape, "f4", compression=399, allow_unknown_filter=True)
+        file.create_dataset("other", data=X, compression="lzf")
+    content = (tmp_path / "x.h5").read_bytes()
+    lzf, unknown = (code.to_bytes(2, "little") + b"\x08\x00" for code in (32000, 399))
+    (tmp_path / "x.h5").write_bytes(content.replace(lzf, unknown))
     assert_array_equal(read(tmp_path / "x.h5", key="known").values, X)
-    with pytest.raises(ImportError, match=r"compressed with 399.*hdf5plugin"):
+    with pytest.raises(ImportError, match=r"compressed with lzf.*hdf5plugin"):
         open_files(Files(tmp_path / "x.h5", key="other"))
 
 

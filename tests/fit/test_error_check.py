@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import reference
+import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_sample_image
 from sklearn.exceptions import ConvergenceWarning
@@ -55,6 +56,13 @@ def test_an_outlying_first_row(put, rng, solver, shape):
     values = rng.standard_normal(shape, np.float32)
     values[0] *= 3e4
     reference.assert_contract(xpca.PCA(1, solver=solver).fit(put(values)), values, scores=False)
+
+
+def test_an_outlying_first_row_of_sparse_data(rng):
+    values = rng.normal(5, 1, (3000, 6))
+    values[0] *= 30
+    pca = xpca.PCA(2, solver="krylov").fit(scipy.sparse.csr_array(values))
+    reference.assert_contract(pca, values)
 
 
 @pytest.mark.parametrize("precision", ["full", "mixed"])

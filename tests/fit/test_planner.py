@@ -114,6 +114,7 @@ def route_for(device, shape, dtype, source, memory=None, **options):
         ("arm", (200_000, 1024), "float32", "array", 64, "eigh covariance float32"),
         ("h100", (2_000_000, 1024), "float32", "array", 64, "eigh covariance float16"),
         ("h100", (100_000, 512), "float32", "array", 32, "eigh covariance float16"),
+        ("h100", (50_000, 384), "float32", "array", 64, "eigh covariance float16"),
         ("h100", (100_000, 30_000), "float32", "array", 20, "krylov covariance float32"),
         ("rtx4090", (150, 4), "float32", "array", None, "eigh covariance float32"),
         ("rtx4090", (2_000_000, 1024), "float32", "array", 64, "eigh covariance float16"),

@@ -143,8 +143,10 @@ def _column_sums(values: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _dense_moments(dense: Array, weights: Array, total: float) -> tuple[Array, Array, Array]:
-    # Measured from one of its own values, a constant column is exactly zero.
-    origin = dense[weights.argmax()].copy()
+    # Measured from one of its own values, a constant column is exactly zero. Any other column is
+    # measured from its mean, since that value could be an outlier.
+    mean, own = weights @ dense / total, dense[weights.argmax()]
+    origin = compat.array_namespace(dense).where(abs(mean - own) <= 1e-6 * abs(own), own, mean)
     dense -= origin
     offset = weights @ dense / total
     dense -= offset

@@ -77,9 +77,9 @@ def eigh_dtype(size: int, is_low_precision: bool) -> Float:
     return "float32" if is_low_precision and size >= _FLOAT32_EIGH_FROM else "float64"
 
 
-def repays_compiling(size: int, is_low_precision: bool) -> bool:
+def repays_compiling(size: int, is_16_bit: bool) -> bool:
     """Whether to decompose with a compiled kernel. A low-precision pass has loaded the compiler."""
-    return is_low_precision or size >= _COMPILED_EIGH_FROM
+    return is_16_bit or size >= _COMPILED_EIGH_FROM
 
 
 def eigh_seconds(backend: Backend, size: int, count: int, dtype: Float) -> float:

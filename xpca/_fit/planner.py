@@ -10,6 +10,7 @@ from xpca._errors import Message, Option
 from xpca._fit import cost
 from xpca._fit.driver import Solution
 from xpca._fit.route import Route
+from xpca._model.model import STORED_COLUMNS
 from xpca._operators.rounding import DEVIATIONS
 from xpca._operators.sums import Arithmetic
 from xpca._operators.work import mapping_work, moments_work
@@ -19,9 +20,6 @@ from xpca._solvers.search import FIRST_COUNT, block_width
 from xpca._sources import Resources, Source
 from xpca._sources.schedule import least_bytes
 from xpca._types import BYTES, EPSILON, Float
-
-STORED_COLUMNS = 256
-"""Up to this width, `auto` always forms a covariance that is fit to be stored with the model."""
 
 # Under this many operations, probes cost more than float64 products do.
 _TINY = 3e7

@@ -29,7 +29,7 @@ COLUMN_ARRAYS = (
 """The fields of `Model` whose last axis runs over the columns."""
 
 # Up to this width, a covariance is small enough to save without being asked for.
-_SAVED_COLUMNS = 256
+STORED_COLUMNS = 256
 
 NEGLIGIBLE_TAIL = 16 * EPSILON["float64"]
 """A share of the total variance that is only the rounding of a difference."""
@@ -115,7 +115,7 @@ class Model:
         """Whether a file or a pickle holds the stored covariance by default."""
         width = self.n_kept
         named_solver = self.options.solver != "auto" and self.n_samples >= width
-        return self.moments_wanted or named_solver or width <= _SAVED_COLUMNS
+        return self.moments_wanted or named_solver or width <= STORED_COLUMNS
 
     @property
     def max_rank(self) -> int:

@@ -16,6 +16,7 @@ _SPARSE_EFFICIENCY = 1 / 3
 _SPARSE_OVERHEAD = 20
 # So few columns as the probes leave a matrix kernel waiting for its operands.
 _PROBE_EFFICIENCY = 0.5
+_GPU_SWEEPS = 5
 # Besides basis and images: the residuals, the new directions, and a restarted basis in the making.
 _TEMPORARY_BLOCKS = 8
 
@@ -46,7 +47,9 @@ def moments_work(data: Placed, form: str, arithmetic: Arithmetic) -> Work:
         scratch = backend.threads * low.scratch_bytes(size)
         return Work(seconds, 8 * size**2, held_bytes=scratch, label="Fitting")
     probing = 4 * N_PROBES / _PROBE_EFFICIENCY * (arithmetic.measured or dtype == "float32")
-    seconds = shifting + size * (size + probing) / rates.flops[dtype]
+    # A CPU's tile stays in cache. A GPU reads it again for the sums, the product and the probes.
+    sweeping = 0 if backend.is_host else _GPU_SWEEPS * size * BYTES[dtype] / rates.bandwidth
+    seconds = shifting + sweeping + size * (size + probing) / rates.flops[dtype]
     if layout.density is not None and backend.is_host and arithmetic.allows_worst_case:
         operations = sparse_scatter.row_operations(layout.density * size, size)
         seconds = min(seconds, operations / rates.flops["float32"])

@@ -105,8 +105,10 @@ def test_plink(tmp_path, genotypes, rows, memory):
     assert_array_equal(read_all(result.reader.transposed(), rows).values, calls.T)
     assert result.carried["IID"] == names["iid"]
     assert_array_equal(result.reader.shards[0].reader.load().values, calls)
-    assert result.reader.layout.names == tuple(names["sid"])
-    assert_array_equal(read(tmp_path / "x.bed", names=["rs7", "rs2"]).values, calls[:, [7, 2]])
+    assert result.reader.layout.names == tuple(f"{name}_A1" for name in names["sid"])
+    assert_array_equal(
+        read(tmp_path / "x.bed", names=["rs7_A1", "rs2_A1"]).values, calls[:, [7, 2]]
+    )
 
 
 def test_plink_files_that_do_not_belong_together(tmp_path, genotypes):
@@ -155,3 +157,20 @@ def test_the_lists_beside_a_plink_file_are_inputs_too(tmp_path, genotypes):
     assert {*before.storage.paths} == {str(path) for path in tmp_path.iterdir()}
     (tmp_path / "x.bim").write_text((tmp_path / "x.bim").read_text().replace("rs", "snp"))
     assert open_files(Files(tmp_path / "x.bed")).stamps != before.stamps
+
+
+def test_a_plink_file_that_counts_the_other_allele_is_refused(tmp_path, genotypes):
+    (calls, names), other = genotypes, tmp_path / "y.bed"
+    swapped = {"allele_1": ["A2"] * 21, "allele_2": ["A1"] * 21}
+    pytest.importorskip("bed_reader").to_bed(other, 2 - calls, names | swapped)
+    with pytest.raises(ValueError, match=r"y\.bed: It has no column 'rs0_A1'"):
+        read([tmp_path / "x.bed", other])
+    with pytest.raises(ValueError, match="which the model was fitted on"):
+        read(other, names=read(tmp_path / "x.bed").reader.layout.names)
+
+
+def test_streamed_entries_that_count_from_zero_are_refused(tmp_path):
+    io.mmwrite(tmp_path / "x.mtx", sparse.coo_array(np.ones((300, 40))))
+    (tmp_path / "x.mtx").write_text((tmp_path / "x.mtx").read_text().replace("\n1 ", "\n0 "))
+    with pytest.raises(ValueError, match="outside 1 to 300"):
+        read_all(open_files(Files(tmp_path / "x.mtx"), memory=5_000_000), 100)

@@ -114,11 +114,13 @@ class _SortedEntries(FormatReader):
                 yield np.array([as_vector(table[name]) for name in ("row", "column", "value")])
 
     def loaders(self, rows: int) -> Iterator[Loader]:
-        start, count, held = 0, 0, np.empty((3, 0))
+        start, count, held, n_rows = 0, 0, np.empty((3, 0)), self.layout.n_rows or 0
         size = max(_SHORTEST_READ, int(rows * self._row_entries * _LINE_BYTES))
         for piece in self._pieces(size):
             held, count = np.hstack([held, piece]), count + piece.shape[1]
-            if not (np.all(np.diff(held[0]) >= 0) and held[0, -1] <= (self.layout.n_rows or 0)):
+            if not 1 <= held[0].min() <= held[0].max() <= n_rows:
+                raise FileError(f"It has an entry in a row outside 1 to {n_rows}. Write it again.")
+            if np.any(np.diff(held[0]) < 0):
                 raise FileError(
                     "Its entries are not in the order of their rows, so it can only be loaded "
                     "whole. Raise ",
@@ -130,7 +132,7 @@ class _SortedEntries(FormatReader):
             start, held = stop, held[:, held[0] > stop]
         if count != self._entries:
             raise FileError(f"It is truncated or damaged: {count:,} entries for {self._entries:,}.")
-        yield from self._blocks(held, start, self.layout.n_rows or 0, rows)
+        yield from self._blocks(held, start, n_rows, rows)
 
     def _blocks(self, entries: np.ndarray, start: int, stop: int, rows: int) -> Iterator[Loader]:
         for first in range(start, stop, rows):

@@ -43,8 +43,9 @@ def open_file(file: InputFile, request: Request) -> FormatReader:
         if stream.read(len(_MAGIC)) != _MAGIC:
             raise FileError("It is no PLINK file by variants. Write it with plink2 --make-bed.")
     samples = text_table(_records(file, ".fam"), ["FID", "IID"])
+    # As in PLINK's .raw files, a name ends in the counted allele, which differs between files.
     variants = tuple(
-        f"{chromosome}:{position}:{second}:{first}" if name == "." else name
+        f"{chromosome}:{position}:{second}:{first}" if name == "." else f"{name}_{first}"
         for chromosome, name, _, position, first, second in _records(file, ".bim")
     )
     reader = _Samples(_Variants(file, len(samples), len(variants)))

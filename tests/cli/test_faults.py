@@ -155,10 +155,10 @@ def change_before_block(change, number):
     """Have the second shard change just before this process loads its `number`-th block."""
     plain, numbers = local._apply, count()
 
-    def apply(f, load):
+    def apply(*arguments):
         if next(numbers) == number:
             change("in/part-1.npy")
-        return plain(f, load)
+        return plain(*arguments)
 
     local._apply = apply
 

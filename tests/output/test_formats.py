@@ -76,7 +76,13 @@ def test_carried_text_is_quoted_and_unchanged():
     [
         pa.array,
         lambda texts: pa.array(texts).dictionary_encode(),
-        partial(pa.array, type=pa.string_view()),
+        pytest.param(
+            partial(pa.array, type=pa.string_view()),
+            marks=pytest.mark.skipif(
+                int(pa.__version__.partition(".")[0]) < 21,
+                reason="this Arrow can't write string views to Parquet",
+            ),
+        ),
     ],
 )
 def test_formulas_are_escaped_by_default(encode):

@@ -240,9 +240,10 @@ class CpuBackend(Backend):
 
 
 def _suits_kernels(values: Array, fewest: int) -> bool:
-    if not isinstance(values, np.ndarray) or values.size <= _FEW_VALUES:
+    if not isinstance(values, np.ndarray):
         return False
-    return max(values.size, _JOB_VALUES.get()) >= fewest and jit.has(jit.AVX2)
+    n_values = max(values.size, _JOB_VALUES.get() if values.size > _FEW_VALUES else 0)
+    return n_values >= fewest and jit.has(jit.AVX2)
 
 
 def _suits_thin_kernel(values: Array, fewest: int) -> bool:

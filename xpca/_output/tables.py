@@ -103,6 +103,8 @@ class Parquet(_Table):
             self._empty().schema,
             use_dictionary=labels,
             write_statistics=labels,
+            # Larger dictionaries, as of IDs, would hold many times the budget.
+            dictionary_pagesize_limit=1 << 16,
             compression=dict.fromkeys(labels, "snappy") or "none",
             memory_pool=POOL,
         )

@@ -63,7 +63,7 @@ class _ArrowTable(TypedTable):
     @contextmanager
     def _opened(self) -> Iterator[tuple[pa.RecordBatchReader, mmap.mmap | None]]:
         open_reader = pa.ipc.open_stream if self._is_stream else pa.ipc.open_file
-        with self.file.open_for_arrow() as stream:
+        with self.file.open() if self._maps else self.file.open_for_arrow() as stream:
             pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if self._maps else None
             yield open_reader(pa.py_buffer(pages) if pages else stream, options=_OPTIONS), pages
 

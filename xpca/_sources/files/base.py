@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xpca._backend import sparse
 from xpca._sources.base import Block, Layout, Loader, Reader
 from xpca._sources.checks import integer_bytes, matrix_shape, result_type
 from xpca._sources.files.errors import FileError, own_words
@@ -107,7 +108,7 @@ def _stacked(blocks: Sequence[Block]) -> Block:
     values, weights, carried = zip(*((b.values, b.weights, b.carried) for b in blocks), strict=True)
     is_dense = isinstance(values[0], np.ndarray)
     return Block(
-        np.concatenate(values) if is_dense else import_module("scipy.sparse").vstack(values, "csr"),
+        np.concatenate(values) if is_dense else sparse.stacked(list(values)),
         weights=None if weights[0] is None else np.concatenate(weights),
         carried=None if carried[0] is None else import_module("pyarrow").concat_tables(carried),
     )

@@ -19,6 +19,7 @@ def test_paths_are_not_taken_for_urls():
     [
         ("sftp://me:pa@ss@host:22/x.npy", "sftp://host:22/x.npy"),
         ("s3://KEY:SEC/RET@bucket/x.npy", "s3://bucket/x.npy"),
+        ("s3://KEY:12/RET@bucket/x.npy", "s3://bucket/x.npy"),
         ("https://token@host/x.npy", "https://host/x.npy"),
         ("Got 'https://host/x.npy?sig=a%2F&se=1' back", "Got 'https://host/x.npy' back"),
         ("https://host/x.npy?download&token=abc", "https://host/x.npy"),

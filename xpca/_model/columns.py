@@ -40,15 +40,16 @@ def read_labels(stored: Entries, n_columns: int) -> tuple[Any, ...] | None:
 
 
 def require_same_columns(layout: Layout, n_columns: int, names: Labels, grid: str | None) -> None:
-    if grid and layout.grid not in (None, grid):
-        raise ValueError(
-            f"The data has the grid {layout.grid}, but the model was fitted on {grid}. Sort, "
-            "transpose or regrid it to match, or pass its bare values to take them by position."
-        )
     if names is not None and layout.names is not None and layout.names != names:
         given, fitted = list(map(str, layout.names)), list(map(str, names))
         if given != fitted:
             raise ValueError(_difference(given, fitted))
+    if grid and layout.grid not in (None, grid):
+        raise ValueError(
+            f"The data has the grid {layout.grid}, but the model was fitted on {grid}. Sort, "
+            "transpose, regrid or recode it to match, or pass its bare values to take them by "
+            "position."
+        )
     if layout.n_columns != n_columns:
         raise ValueError(
             f"X has {layout.n_columns} features, but PCA is expecting {n_columns} features as "

@@ -76,7 +76,7 @@ class Layout(NamedTuple):
     array_name: str | None = None
     """The vector column or the named array that the values come from."""
     grid: str | None = None
-    """The coordinates of a field's feature axes, from `labelled.grid_of`."""
+    """What the columns mean beyond their names: a field's coordinates, or the counted alleles."""
 
 
 class Storage(NamedTuple):

@@ -16,6 +16,7 @@ _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _CREDENTIALS = re.compile(
     r"""
     (?<=://) [^\s/:@]* : (?!\d+/) [^\s@]* @ ([^\s/@]*@)*  # user:password@, but not host:port/
+    | (?<=s3://) [^\s/:@]* : [^\s@]* @                    # A bucket has no port
     | (?: (?<=http://) | (?<=https://) ) [^\s/@]+ @       # token@
     | \? [^\s'"/=]+ = [^\s'"]*                            # A signed query, but not a glob's "?"
     """,

@@ -11,6 +11,7 @@ from pyarrow import feather
 from reading import matrix, read, read_all
 from scipy import io, sparse
 
+import xpca
 from xpca._sources.files import Files, open_files
 
 X = matrix(dtype=np.float32)
@@ -105,10 +106,8 @@ def test_plink(tmp_path, genotypes, rows, memory):
     assert_array_equal(read_all(result.reader.transposed(), rows).values, calls.T)
     assert result.carried["IID"] == names["iid"]
     assert_array_equal(result.reader.shards[0].reader.load().values, calls)
-    assert result.reader.layout.names == tuple(f"{name}_A1" for name in names["sid"])
-    assert_array_equal(
-        read(tmp_path / "x.bed", names=["rs7_A1", "rs2_A1"]).values, calls[:, [7, 2]]
-    )
+    assert result.reader.layout.names == tuple(names["sid"])
+    assert_array_equal(read(tmp_path / "x.bed", names=["rs7", "rs2"]).values, calls[:, [7, 2]])
 
 
 def test_plink_files_that_do_not_belong_together(tmp_path, genotypes):
@@ -163,10 +162,12 @@ def test_a_plink_file_that_counts_the_other_allele_is_refused(tmp_path, genotype
     (calls, names), other = genotypes, tmp_path / "y.bed"
     swapped = {"allele_1": ["A2"] * 21, "allele_2": ["A1"] * 21}
     pytest.importorskip("bed_reader").to_bed(other, 2 - calls, names | swapped)
-    with pytest.raises(ValueError, match=r"y\.bed: It has no column 'rs0_A1'"):
+    with pytest.raises(ValueError, match=r"y\.bed is on the grid of counted alleles"):
         read([tmp_path / "x.bed", other])
-    with pytest.raises(ValueError, match="which the model was fitted on"):
-        read(other, names=read(tmp_path / "x.bed").reader.layout.names)
+    pca = xpca.PCA(1, missing="mean").fit(xpca.Files(tmp_path / "x.bed", columns=["rs7", "rs2"]))
+    assert pca.transform(tmp_path / "x.bed").shape == (len(calls), 1)
+    with pytest.raises(ValueError, match="counted alleles"):
+        pca.transform(other)
 
 
 def test_streamed_entries_that_count_from_zero_are_refused(tmp_path):

@@ -58,6 +58,8 @@ class FormatReader(Reader):
     """Where the array is in a file that can hold several."""
     column_property: Callable[[str], np.ndarray] | None = None
     """Gives a vector that the file stores about its columns, by its name."""
+    grid_for: Callable[[np.ndarray | slice], str] | None = None
+    """Gives the layout's `grid` for a choice of the columns, where that has one too."""
     notes: tuple[str, ...] = ()
     """What the file's metadata decided, such as the orientation, for the command's summary."""
     labels: Labels | None = None

@@ -63,6 +63,8 @@ class Shard(Reader):
         self._columns = np.array(positions(names, present, why))
         self.left_out = tuple(np.delete(np.array(present, object), self._columns))
         self.layout = self.layout._replace(n_columns=len(names), names=self.analysed)
+        if self.reader.grid_for:
+            self.layout = self.layout._replace(grid=self.reader.grid_for(self._columns))
 
     def column_property(self, name: str) -> np.ndarray:
         with self.file.naming_errors():

@@ -7,6 +7,7 @@ decodes it faster than the bed-reader package does, and from any file or URL.
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Iterator
 from functools import partial
 
@@ -43,16 +44,21 @@ def open_file(file: InputFile, request: Request) -> FormatReader:
         if stream.read(len(_MAGIC)) != _MAGIC:
             raise FileError("It is no PLINK file by variants. Write it with plink2 --make-bed.")
     samples = text_table(_records(file, ".fam"), ["FID", "IID"])
-    # As in PLINK's .raw files, a name ends in the counted allele, which differs between files.
-    variants = tuple(
-        f"{chromosome}:{position}:{second}:{first}" if name == "." else f"{name}_{first}"
-        for chromosome, name, _, position, first, second in _records(file, ".bim")
-    )
-    reader = _Samples(_Variants(file, len(samples), len(variants)))
-    reader.layout, reader.analysed = reader.layout._replace(names=variants), variants
+    names, alleles = [], []
+    for chromosome, name, _, position, first, second in _records(file, ".bim"):
+        names.append(f"{chromosome}:{position}:{second}:{first}" if name == "." else name)
+        alleles.append(zlib.crc32(first.encode()))
+    reader = _Samples(_Variants(file, len(samples), len(names)))
+    reader.analysed, reader.grid_for = tuple(names), partial(_counted, np.array(alleles, "<u4"))
+    reader.layout = reader.layout._replace(names=reader.analysed, grid=reader.grid_for(slice(None)))
     reader.labels = held_labels(samples)
     reader.notes = ("counts of each variant's first allele",)
     return reader
+
+
+def _counted(alleles: np.ndarray, columns: np.ndarray | slice) -> str:
+    """Files differ in which allele they count, which turns a column x into 2 − x."""
+    return f"of counted alleles {zlib.crc32(alleles[columns].tobytes()):08x}"
 
 
 def _records(file: InputFile, ending: str) -> Iterator[list[str]]:

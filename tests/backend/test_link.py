@@ -109,4 +109,4 @@ def test_a_failed_copy_raises_and_no_thread_outlives_the_link(card, link):
     with pytest.raises(MemoryError, match="no pinned memory"):
         link.send(NUMBERS)()
     link.close()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("xpca-copy")]
+    assert not [thread for thread in threading.enumerate() if thread.name == "xpca"]

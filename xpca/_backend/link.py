@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 
 from xpca._backend.base import Backend, to_numpy
 from xpca._backend.cpu.shifting import is_column_ordered
+from xpca._backend.cpu.threads import ThreadPool
 from xpca._types import Array
 
 Arrival = Callable[[], Array]
@@ -91,7 +91,7 @@ class StagedLink(Link):
         share = max(_SMALLEST_BUFFER, min(_LARGEST_BUFFER, int(host_bytes / threads)))
         self._buffer_bytes = 1 << share.bit_length() - 1  # CuPy pins in powers of two.
         self.pinned_bytes = threads * self._buffer_bytes
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="xpca-copy")
+        self._pool = ThreadPool(threads)
         self._thread = threading.local()
 
     def send(self, values: Array) -> Arrival:
@@ -113,12 +113,12 @@ class StagedLink(Link):
         return self._start(self._fetch, out[start : start + rows.shape[0]], source, out)
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.close()
 
     def _start(self, copy: Callable[..., None], host: Array, card: Array, result: Array) -> Arrival:
         # Work already queued may produce `card`, or use the freed memory that it was given.
         copy = partial(copy, after=self.backend.record_event())
-        copies = [self._pool.submit(copy, *pair) for pair in self._pieces(host, card)]
+        copies = [self._pool.submit(partial(copy, *pair)) for pair in self._pieces(host, card)]
 
         def arrival() -> Array:
             for piece in copies:

@@ -18,7 +18,7 @@ from xpca._options import COUNT_RULES, Options
 from xpca._solvers import EIGH, GRADIENT, KRYLOV, SOLVERS, SVD, Solver
 from xpca._solvers.search import FIRST_COUNT, block_width
 from xpca._sources import Resources, Source
-from xpca._sources.schedule import least_bytes
+from xpca._sources.schedule import affordable_workers, least_bytes
 from xpca._types import BYTES, EPSILON, Float
 
 # Under this many operations, probes cost more than float64 products do.
@@ -309,6 +309,11 @@ class Planner:
         count, arithmetic = count or self._count, route.arithmetic
         source, n_terms = self._side(route)
         seconds = cost.solve_seconds(source, n_terms, route.solver, arithmetic, count)
+        if arithmetic.low:
+            # Where memory allows fewer workers than cores, only BLAS can use the other cores.
+            work = cost.pass_work(source, route.solver, arithmetic, count)
+            slowdown = self._backend.threads / affordable_workers(source, work)
+            seconds += (slowdown - 1) * n_terms * work.row_seconds
         if refinements := self.likely_refinements(route):
             size, backend = source.layout.n_columns, self._backend.float64_backend
             solving = min(

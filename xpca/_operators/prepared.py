@@ -12,9 +12,7 @@ import numpy as np
 from xpca._backend import backend_of, is_sparse
 from xpca._operators.steps import BlockSteps, filled
 from xpca._sources import Block, Source, Work
-from xpca._sources.mapped import both
-from xpca._sources.wrapper import SourceWrapper
-from xpca._types import Array, Float
+from xpca._sources.mapped import MappedSource
 
 T = TypeVar("T")
 
@@ -23,14 +21,12 @@ def prepared(source: Source, steps: BlockSteps) -> Source:
     return _PreparedRows(source, steps) if steps else source
 
 
-class _PreparedRows(SourceWrapper):
+class _PreparedRows(MappedSource):
     def __init__(self, source: Source, steps: BlockSteps) -> None:
-        super().__init__(source)
-        self._steps, self._cost, layout = steps, steps.cost(source), source.layout
-        self.layout = layout._replace(
-            integer_bytes=0 if steps.changes_values else layout.integer_bytes,
-            read_seconds=layout.read_seconds + self._cost.row_seconds,
-        )
+        super().__init__(source, steps, steps.cost(source))
+        self._steps = steps
+        if not steps.changes_values:
+            self.layout = self.layout._replace(integer_bytes=source.layout.integer_bytes)
         self._narrow_layout()
 
     def _narrow_layout(self) -> None:
@@ -38,17 +34,8 @@ class _PreparedRows(SourceWrapper):
             names = self.layout.names and tuple(self.layout.names[column] for column in kept)
             self.layout = self.layout._replace(n_columns=len(kept), names=names)
 
-    def _prepared(self, f: Callable[[Block], T]) -> Callable[[Block], Any]:
+    def _on_changed(self, f: Callable[[Block], T]) -> Callable[[Block], Any]:
         return partial(self._steps.then, f)
-
-    def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
-        return self.source.reduce(self._prepared(f), merge, both(work, self._cost))
-
-    def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
-        self.source.map(self._prepared(f), sink, both(work, self._cost))
-
-    def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
-        return self.source.collect(self._prepared(f), width, dtype, both(work, self._cost))
 
     def transposed(self) -> Source | None:
         # A row step needs whole rows.
@@ -67,7 +54,7 @@ class _PreparedColumns(_PreparedRows):
         if (kept := self._steps.kept) is not None and self.layout.n_rows is not None:
             self.layout = self.layout._replace(n_rows=min(self.layout.n_rows, len(kept)))
 
-    def _prepared(self, f: Callable[[Block], T]) -> Callable[[Block], T | None]:
+    def _on_changed(self, f: Callable[[Block], T]) -> Callable[[Block], T | None]:
         return _OnKeptColumns(self._steps, f)
 
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:

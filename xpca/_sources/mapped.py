@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from xpca._sources.base import Block, Source, Work
@@ -13,13 +13,8 @@ from xpca._types import Array, Float
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class _After:
-    step: Callable[[Block], Block]
-    f: Callable[[Block], Any]
-
-    def __call__(self, block: Block) -> Any:
-        return self.f(self.step(block))
+def _after(step: Callable[[Block], Block], f: Callable[[Block], T], block: Block) -> T:
+    return f(step(block))
 
 
 class MappedSource(SourceWrapper):
@@ -34,20 +29,23 @@ class MappedSource(SourceWrapper):
         seconds = source.layout.read_seconds + cost.row_seconds
         self.layout = source.layout._replace(read_seconds=seconds, integer_bytes=0)
 
+    def _on_changed(self, f: Callable[[Block], T]) -> Callable[[Block], Any]:
+        return partial(_after, self._step, f)
+
     def reduce(self, f: Callable[[Block], T], merge: Callable[[T, T], T], work: Work) -> T:
-        return self.source.reduce(_After(self._step, f), merge, both(work, self._cost))
+        return self.source.reduce(self._on_changed(f), merge, both(work, self._cost))
 
     def map(self, f: Callable[[Block], T], sink: Callable[[Block, T], None], work: Work) -> None:
-        self.source.map(_After(self._step, f), sink, both(work, self._cost))
+        self.source.map(self._on_changed(f), sink, both(work, self._cost))
 
     def collect(self, f: Callable[[Block], Array], width: int, dtype: Float, work: Work) -> Array:
-        return self.source.collect(_After(self._step, f), width, dtype, both(work, self._cost))
+        return self.source.collect(self._on_changed(f), width, dtype, both(work, self._cost))
 
     @property
     def buffer_bytes(self) -> float:
         return self.source.buffer_bytes + self._cost.held_bytes
 
-    def sampled(self, step: int) -> MappedSource | None:
+    def sampled(self, step: int) -> Source | None:
         sample = self.source.sampled(step)
         return None if sample is None else MappedSource(sample, self._step, self._cost)
 

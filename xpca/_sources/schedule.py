@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from xpca._sources.base import Reader, Resources, Work
+from xpca._sources.base import Reader, Resources, Source, Work
 
 # A shorter pass gains less from threads than it costs to start them.
 _THREADS_FROM_SECONDS = 1e-3
@@ -38,6 +38,13 @@ def least_bytes(work: Work, n_columns: int) -> float:
     row = 3 * work.row_bytes + work.dense_tiles * _SCRATCH_BYTES_PER_ENTRY * n_columns
     # With blocks much smaller than their results, a pass would do little but merge.
     return work.held_bytes + results + max(_FEWEST_ROWS * row, work.result_bytes)
+
+
+def affordable_workers(source: Source, work: Work) -> int:
+    """About how many workers' partial results fit the budget."""
+    least = least_bytes(work, source.layout.n_columns) + source.buffer_bytes
+    extra = (source.resources.budget.limit - least) // (_RESULTS_PER_WORKER * work.result_bytes)
+    return int(max(1, min(source.resources.backend.threads, 1 + extra)))
 
 
 def reading_bytes(reader: Reader) -> float:

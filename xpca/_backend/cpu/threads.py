@@ -5,11 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import cache, partial
 from itertools import chain, repeat
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
@@ -176,50 +176,74 @@ def _move_to_free_cpu(cpus: list[int]) -> None:
             os.sched_setaffinity(0, allowed)
 
 
+class ThreadPool:
+    """Like `ThreadPoolExecutor`, which refuses work once the main thread has ended.
+
+    Each thread runs inside a `context()` of its own.
+    """
+
+    def __init__(
+        self, size: int, context: Callable[[], AbstractContextManager[object]] = nullcontext
+    ) -> None:
+        self._size, self._context = size, context
+        self._queue: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._is_closed = False
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        result: Future[T] = Future()
+        self._queue.put((task, result))
+        if len(self._threads) < self._size:
+            # A daemon, so that a pool that is never closed can't keep the process alive.
+            self._threads.append(threading.Thread(target=self._work, name="xpca", daemon=True))
+            self._threads[-1].start()
+        return result
+
+    def close(self, wait: bool = True) -> None:
+        """Cancel the tasks that haven't started, and `wait` for the others."""
+        self._is_closed = True
+        for _ in self._threads:
+            self._queue.put(None)
+        for thread in filter(threading.Thread.is_alive, self._threads if wait else ()):
+            thread.join()
+
+    def _work(self) -> None:
+        with self._context():
+            while item := self._queue.get():
+                self._run(*item)
+                del item  # An idle thread must not keep a block alive.
+
+    def _run(self, task: Callable[[], T], result: Future[T]) -> None:
+        if self._is_closed:
+            result.cancel()
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(task())
+            except BaseException as error:
+                result.set_exception(error)
+
+
 def run_in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T, None, None]:
     """The results of `tasks` in order, with at most `workers + 1` of them under way.
 
-    Close the generator to stop early: that drops the queued tasks and joins the threads. These are
-    plain threads, since `ThreadPoolExecutor` refuses work once the main thread has ended.
+    Close the generator to stop early: that drops the queued tasks and joins the threads.
     """
     # Where memory allows fewer workers than cores, BLAS threads take up the rest.
     threads, cpus = max(1, BLAS_THREADS.allowed() // workers), _cpus_to_fill(workers)
-    queue: SimpleQueue[tuple[Callable[[], T], Future[T]] | None] = SimpleQueue()
     pending: deque[Future[T]] = deque()
-    started: list[threading.Thread] = []
 
-    def run(task: Callable[[], T], result: Future[T]) -> None:
-        with BLAS_THREADS.cores():
-            if result.set_running_or_notify_cancel():
-                try:
-                    result.set_result(task())
-                except BaseException as error:
-                    result.set_exception(error)
-
-    def work() -> None:
+    def worker_context() -> AbstractContextManager[object]:
         _move_to_free_cpu(cpus)
-        with BLAS_THREADS.limited(threads):
-            while item := queue.get():
-                run(*item)
-                del item  # An idle thread must not keep a block alive.
+        return BLAS_THREADS.limited(threads)
 
-    with BLAS_THREADS.limited(threads):
-        try:
-            for task in tasks:
-                pending.append(Future())
-                queue.put((task, pending[-1]))
-                if len(started) < workers:
-                    # A daemon, so that a pass that is never closed can't keep the process alive.
-                    started.append(threading.Thread(target=work, name="xpca", daemon=True))
-                    started[-1].start()
-                if len(pending) > workers:
-                    yield pending.popleft().result()
-            while pending:
+    def on_a_core(task: Callable[[], T]) -> T:
+        with BLAS_THREADS.cores():
+            return task()
+
+    with BLAS_THREADS.limited(threads), closing(ThreadPool(workers, worker_context)) as pool:
+        for task in tasks:
+            pending.append(pool.submit(partial(on_a_core, task)))
+            if len(pending) > workers:
                 yield pending.popleft().result()
-        finally:
-            for result in pending:
-                result.cancel()
-            for _ in started:
-                queue.put(None)
-            for thread in filter(threading.Thread.is_alive, started):
-                thread.join()
+        while pending:
+            yield pending.popleft().result()

@@ -6,9 +6,11 @@ import io
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar, cast
 
+from xpca._backend.cpu.threads import ThreadPool
 from xpca._sources.files.errors import FileError, TransferError
 from xpca._sources.files.input_file import InputFile, Version, digest
 from xpca._sources.urls import locate, redacted, url_errors
@@ -163,7 +165,7 @@ class _ReadAhead(io.RawIOBase):
         self._fetch, self._size, self._range_bytes = fetch, size, range_bytes
         self._position = self._run_start = self._requested = 0
         self._ranges: deque[_Range] = deque()
-        self._pool = ThreadPoolExecutor(_RANGES_AHEAD)
+        self._pool = ThreadPool(_RANGES_AHEAD)
 
     def readable(self) -> bool:
         return True
@@ -195,11 +197,11 @@ class _ReadAhead(io.RawIOBase):
         length = max(_SHORTEST_RANGE, min(self._range_bytes, reach))
         while self._requested < min(self._size, at + reach) and len(ranges) < _RANGES_AHEAD:
             span = self._requested, min(self._size, self._requested + length)
-            ranges.append(_Range(*span, self._pool.submit(self._fetch, *span)))
+            ranges.append(_Range(*span, self._pool.submit(partial(self._fetch, *span))))
             self._requested = span[1]
         return ranges[0]
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._pool.close(wait=False)
         self._ranges.clear()
         super().close()

@@ -263,3 +263,12 @@ def test_variance_that_the_warm_start_never_sees_comes_first(solver, rng):
     values[[-3, -1], :697] = 0
     pca = xpca.PCA(1, solver=solver).fit(values)
     assert_allclose(pca.explained_variance_, 6 * 70**2 / 23_999, rtol=1e-4)
+
+
+@pytest.mark.parametrize("option", ["scale", "whiten"])
+def test_a_spread_whose_inverse_overflows_float32(rng, option):
+    values = (rng.standard_normal((20, 2)) * 1e-33).astype("float32")
+    weights = np.where(np.arange(20) == 6, 1e13, 1)
+    pca = xpca.PCA(1, **{option: True}).fit(values, sample_weight=weights)
+    assert pca.transform(values).dtype == "float32"
+    reference.assert_contract(pca, values, weights=weights, scores=True)

@@ -38,7 +38,9 @@ def assert_same_scores(estimator, name):
 def test_a_pickle(name):
     estimator, fresh = unpickled(name), released.FITTED[name][0]()
     assert type(estimator) is type(fresh)
-    assert repr(clone(estimator)) == repr(fresh)
+    # The steps only: a pipeline's own defaults change with scikit-learn's version.
+    cloned = clone(estimator)
+    assert repr(getattr(cloned, "steps", cloned)) == repr(getattr(fresh, "steps", fresh))
     assert hasattr(estimator, "feature_names_in_") == hasattr(fresh, "feature_names_in_")
     assert_same_scores(estimator, name)
     assert_same_scores(pickle.loads(pickle.dumps(estimator)), name)

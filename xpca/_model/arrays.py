@@ -35,9 +35,17 @@ class ModelArrays:
         self._whole = replace(model)
         self._model = self._whole.of_prepared_rows()
         self._centrings: dict[tuple[bool, bool], Centring] = {}
-        is_gpu = not backend.is_host and backend.float64_backend is backend
         self.backend = backend
-        self.dtype: Float = "float64" if is_gpu and _has_extreme_unit(model) else dtype
+        can_widen = dtype != "float64" and backend.float64_backend is backend
+        self.dtype: Float = "float64" if can_widen and self._is_beyond_float32() else dtype
+
+    def _is_beyond_float32(self) -> bool:
+        model = self._model
+        if not self.backend.is_host and _has_extreme_unit(model):
+            return True
+        # Scaling and whitening divide by spreads, whose inverses may overflow though no score does.
+        whitening = max(1, model.whitening.max()) if model.options.whiten else 1
+        return float(whitening / model.spread.min()) > float(np.finfo("float32").max)
 
     def centring(self, values: Array) -> Centring:
         sparse = is_sparse(values)

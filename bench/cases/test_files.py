@@ -88,9 +88,11 @@ def test_a_file_of_twenty_budgets(race, embeddings, folder, work):
 def test_wide_data_from_a_file(race, quick, folder):
     workload, path = workloads.dense("wide", quick), folder / "wide.npy"
     np.save(path, workload.data)
+    in_memory = partial(xpca_fit, workload.data, workload.k)
+    in_memory()  # Loading the compiler counts as start-up, not against the budget.
     contenders = [
         ours("xpca", partial(xpca_fit, path, workload.k, memory=BUDGET)),
-        baseline("xpca, in memory", partial(xpca_fit, workload.data, workload.k), target=1 / 1.5),
+        baseline("xpca, in memory", in_memory, target=1 / 1.5),
     ]
     require_within_budget(race_fits(race, BUDGETED, workload, contenders, rounds=3))
 

@@ -309,8 +309,8 @@ class Planner:
         count, arithmetic = count or self._count, route.arithmetic
         source, n_terms = self._side(route)
         seconds = cost.solve_seconds(source, n_terms, route.solver, arithmetic, count)
-        if arithmetic.low:
-            # Where memory allows fewer workers than cores, only BLAS can use the other cores.
+        if self._backend.is_host and route.solver is EIGH:
+            # Where memory allows fewer workers than cores, the other cores gain next to nothing.
             work = cost.pass_work(source, route.solver, arithmetic, count)
             slowdown = self._backend.threads / affordable_workers(source, work)
             seconds += (slowdown - 1) * n_terms * work.row_seconds

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
+from dask.sizeof import sizeof
 
 from xpca._backend import CPU, is_sparse, to_numpy
 from xpca._backend.budget import Budget
@@ -53,6 +54,13 @@ class Merged(NamedTuple):
     value: Any = None
     devices: frozenset[str] = frozenset()
     """Where its blocks were worked on."""
+
+
+@sizeof.register(Merged)
+def _merged_bytes(merged: Merged) -> int:
+    # Dask samples ten fields of a longer tuple, and may miss the one that holds the matrix.
+    fields = merged.value if isinstance(merged.value, tuple) else [merged.value]
+    return sum(map(sizeof, fields))
 
 
 def chunk_part(

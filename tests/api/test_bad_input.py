@@ -250,3 +250,11 @@ def test_merge_checks_its_options_at_once(X):
         plain.merge(imputed)
     with pytest.raises(ValueError, match="too many"):
         plain.set_params(n_components=999).merge(plain)
+
+
+def test_an_object_that_is_no_number(X):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(X).astype(object)
+    frame.iloc[3, 1] = pd.NA
+    with pytest.raises(TypeError, match=r"aren't numbers.*NAType.*convert_dtypes"):
+        xpca.PCA(2).fit(frame)

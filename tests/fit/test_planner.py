@@ -1,5 +1,6 @@
 """The route that each shape, source and device should take. No data is read."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -139,6 +140,13 @@ def test_the_default_route(device, shape, dtype, source, count, expected):
 def test_options_change_the_route(options, expected):
     shape = (200_000, 1024)
     assert route_for("x86", shape, "float32", "array", n_components=64, **options) == expected
+
+
+def test_a_direct_route_loses_where_only_one_worker_fits(monkeypatch):
+    monkeypatch.setattr(Device, "threads", 2)
+    route = partial(route_for, "arm", (2000, 100_000), "float32", "array", n_components=80)
+    assert route() == route(memory="250MB", solver="eigh") == "eigh gram float32"
+    assert route(memory="250MB") == "krylov gram float32"
 
 
 def test_a_job_that_cannot_fit_is_refused_with_the_size():

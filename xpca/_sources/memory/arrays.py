@@ -48,6 +48,11 @@ class ArrayReader(SlicedReader):
             return rows.astype(self.layout.dtype)
         except ValueError as error:
             raise ValueError(f"The data holds text, and PCA needs numbers: {error}.") from None
+        except TypeError as error:
+            raise TypeError(
+                f"The data holds objects that aren't numbers: {error}. Convert its columns, "
+                "as with pandas' convert_dtypes()."
+            ) from None
 
     def transposed(self) -> Reader:
         return ArrayReader(self.array.mT)

@@ -272,3 +272,16 @@ def test_a_spread_whose_inverse_overflows_float32(rng, option):
     pca = xpca.PCA(1, **{option: True}).fit(values, sample_weight=weights)
     assert pca.transform(values).dtype == "float32"
     reference.assert_contract(pca, values, weights=weights, scores=True)
+
+
+def test_a_miss_from_capping_the_shares_at_one_is_refined(rng):
+    values = (rng.standard_normal((35, 1)) + 1e-3 * rng.standard_normal((35, 2))).astype("float32")
+    for seed in range(100):
+        pca = xpca.PCA(1, precision="mixed", scale=True, random_state=seed).fit(values)
+        reference.assert_contract(pca, values)
+
+
+def test_integers_in_a_library_without_float64(rng):
+    jnp = pytest.importorskip("jax.numpy")
+    values = rng.integers(0, 256, (20, 2), "uint8")
+    reference.assert_contract(xpca.PCA(1).fit(jnp.asarray(values)), values)

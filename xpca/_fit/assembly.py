@@ -101,7 +101,7 @@ def model_of(
         components = np.eye(count, n_kept, dtype=dtype)
         verdict, history = Verdict(np.zeros(count), np.zeros(count), True), (0.0,)
     else:
-        verdict = _within_the_total(solution.verdict, options.tolerance(dtype), dtype)
+        verdict = within_the_total(solution.verdict, options.tolerance(dtype), dtype)
         axes = to_numpy(solution.axes[:, : len(verdict.values)])
         components = signed(np.array(axes.T, dtype, order="C"))
         history = tuple(preprocessing.trace * share for share in solution.pairs.history)
@@ -126,7 +126,7 @@ def model_of(
     )
 
 
-def _within_the_total(verdict: Verdict, tol: float, dtype: Float) -> Verdict:
+def within_the_total(verdict: Verdict, tol: float, dtype: Float) -> Verdict:
     """Rounding must not let the shares of the variance add up to more than 1."""
     shares, residuals, converged = verdict
     if (total := shares.sum()) <= 1:

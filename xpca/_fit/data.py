@@ -10,7 +10,7 @@ import numpy as np
 from xpca._accuracy import Errors, Pairs, Verdict, allowed_variance_error, judge
 from xpca._backend import to_numpy
 from xpca._fit import cost
-from xpca._fit.assembly import FitTrace, model_of
+from xpca._fit.assembly import FitTrace, model_of, within_the_total
 from xpca._fit.driver import Problem, Solution, solve
 from xpca._fit.planner import Planner, needs_length
 from xpca._fit.route import Route, data_goal
@@ -119,7 +119,8 @@ class _DataProblem(Problem):
         return solution if self.next_route(solution) else self._lifted(data, solution)
 
     def next_route(self, solution: Solution) -> Route | None:
-        route, (values, _, converged) = solution.route, solution.verdict
+        route = solution.route
+        values, _, converged = within_the_total(solution.verdict, self.goal.tol, self.goal.dtype)
         if route.solver.is_iterative and len(solution.pairs.history) >= self.goal.max_iter:
             return None if converged else self._planner.direct_instead(route)
         if not converged:

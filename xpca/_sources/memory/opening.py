@@ -35,7 +35,9 @@ def known_reader(
         return _array_reader(data, sample_axes)
     if (view := host_view(data)) is not None:
         viewer = memory_reader(view, sample_axes)
-        viewer.result_home = backend_of(data)
+        viewer.result_home = home = backend_of(data)
+        if home.float64_backend is not home:
+            viewer.layout = viewer.layout._replace(dtype="float32")
         return viewer
     if compat.is_pydata_sparse_array(data):
         data = data.reshape(require_matrix(data.shape, sample_axes)).to_scipy_sparse()

@@ -160,7 +160,10 @@ class Planner:
             return refining
         if has_gap and self._should_refine(refining, missed.pairs.vectors.shape[1]):
             return refining._replace(refinements=route.refinements + 1)
-        again = self.in_float64(route, Message(route.reason, "; then formed again in float64"))
+        why = Message(route.reason, f"; then formed again in {dtype}")
+        if near_miss:
+            return refining._replace(reason=why, refinements=0)
+        again = self.in_float64(route, why)
         measured = is_float64 or again.arithmetic.measured
         return again._replace(arithmetic=again.arithmetic._replace(measured=measured))
 

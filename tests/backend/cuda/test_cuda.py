@@ -240,9 +240,10 @@ def test_long_running_sums_neither_flatter_nor_force_float64(cupy, kind):
         data[3] *= 100
     else:
         data = (np.random.default_rng(0).random((100_000, 60)) < 0.3).astype(np.float32)
-    pca = xpca.PCA(5).fit(cupy.asarray(data))
-    reference.assert_contract(pca, data)
-    assert pca.report_.precision == "float32"
+    for precision, allowed in [("full", {"float32"}), ("auto", {"float16", "float32"})]:
+        pca = xpca.PCA(5, precision=precision).fit(cupy.asarray(data))
+        reference.assert_contract(pca, data)
+        assert pca.report_.precision in allowed
 
 
 def test_results_ignore_the_tf32_switch(cupy):
